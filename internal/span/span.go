@@ -1,0 +1,34 @@
+// Package span lets any code add to the trace that its context carries, with no tracer of its own
+// and no global one. Outside a recorded trace it costs next to nothing.
+package span
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/trestle-ml/trestle/pkg/status"
+)
+
+// Scope is the instrumentation scope of all of Trestle's spans.
+const Scope = "github.com/trestle-ml/trestle"
+
+// Start begins a child of the span in ctx. Pass the returned span to End.
+func Start(ctx context.Context, name string, attributes ...attribute.KeyValue) (context.Context, trace.Span) {
+	parent := trace.SpanFromContext(ctx)
+	if !parent.IsRecording() {
+		return ctx, trace.SpanFromContext(context.Background())
+	}
+	return parent.TracerProvider().Tracer(Scope).Start(ctx, name, trace.WithAttributes(append([]attribute.KeyValue{}, attributes...)...))
+}
+
+// End finishes a span, as failed if err is not nil.
+func End(s trace.Span, err error) {
+	if err != nil && s.IsRecording() {
+		s.SetAttributes(attribute.String("error.type", string(status.CodeOf(err))))
+		s.SetStatus(codes.Error, err.Error())
+	}
+	s.End()
+}
