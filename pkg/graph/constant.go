@@ -1,0 +1,86 @@
+package graph
+
+import (
+	"context"
+
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// MaxInlineBytes is the size above which the importer leaves a numeric constant in a blob, as a weight.
+const MaxInlineBytes = 256
+
+// Constant is a tensor that is part of a model. Exactly one of Value, Weight and Problem is set.
+type Constant struct {
+	DType tensor.DType
+	Shape tensor.Shape
+	// Value holds the elements. If it has fewer than Shape takes, its last one repeats, so that
+	// a huge tensor of zeros costs nothing until it is used.
+	Value *tensor.Tensor
+	// Weight locates the raw, little-endian elements of a large constant or a checkpoint's entry.
+	Weight *Range
+	// Problem says why the constant cannot be read. That matters only to calls that need it.
+	Problem *status.Error
+}
+
+// Range is a run of bytes in a stored blob.
+type Range struct {
+	// Blob is the content hash of the file.
+	Blob   string
+	Offset int64
+	Size   int64
+}
+
+// Blobs reads stored blobs.
+type Blobs interface {
+	// ReadRange fills into, whose length is the range's size.
+	ReadRange(ctx context.Context, source Range, into []byte) error
+}
+
+// Inline returns a constant that holds a tensor.
+func Inline(value *tensor.Tensor) Constant {
+	return Constant{DType: value.DType(), Shape: value.Shape(), Value: value}
+}
+
+// Load returns the constant's elements. Only a weight needs blobs.
+func (c *Constant) Load(ctx context.Context, blobs Blobs) (*tensor.Tensor, error) {
+	if err := c.Check(); err != nil {
+		return nil, err
+	}
+	if c.Weight != nil {
+		loaded := tensor.New(c.DType, c.Shape)
+		if err := blobs.ReadRange(ctx, *c.Weight, loaded.Bytes()); err != nil {
+			return nil, err
+		}
+		return tensor.FromBytes(c.DType, c.Shape, loaded.Bytes())
+	}
+	given, size := c.Value.Len(), c.Shape.Size()
+	if given >= size {
+		return c.Value.View(0, c.Shape), nil
+	}
+	full := tensor.New(c.DType, c.Shape)
+	tensor.Copy(full, 0, c.Value, 0, given)
+	for filled := given; filled < size; { // each copy doubles the repeated tail
+		count := min(filled-given+1, size-filled)
+		tensor.Copy(full, filled, full, given-1, count)
+		filled += count
+	}
+	return full, nil
+}
+
+// Check returns an error if the constant is unreadable, too large or inconsistent.
+func (c *Constant) Check() error {
+	if c.Problem != nil {
+		return c.Problem
+	}
+	if err := tensor.CheckSize(c.DType, c.Shape); err != nil {
+		return err
+	}
+	size := c.Shape.Size()
+	isWeight := c.Weight != nil && c.DType.Size() > 0 && c.Weight.Size == int64(size*c.DType.Size())
+	isValue := c.Weight == nil && c.Value != nil && c.Value.DType() == c.DType && (c.Value.Len() > 0 || size == 0)
+	if !isWeight && !isValue {
+		return status.Invalidf("the data of a constant does not match its type, %v%v", c.DType, c.Shape)
+	}
+	return nil
+}

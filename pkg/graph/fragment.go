@@ -1,0 +1,88 @@
+package graph
+
+import "github.com/trestle-ml/trestle/pkg/tensor"
+
+// Value numbers a tensor within a fragment or a plan. Each is defined once, as a region's parameter
+// or a step's output, and can be used from there on, in nested regions too.
+type Value int32
+
+// Region is a list of steps in an order in which they can run.
+type Region struct {
+	Params  []Value
+	Steps   []Step
+	Results []Value
+}
+
+// Step is a node whose inputs are resolved and whose attributes have their defaults.
+type Step struct {
+	// Name is the node's, after the names of the calls that were inlined to reach it. It is unique in its plan.
+	Name string
+	Op   string
+	// Function is the library function that the node came from.
+	Function string
+	Attrs    Attrs
+	In       []Value
+	Out      []Value
+	// After lists earlier steps of the same region that must finish first, though no value comes from them.
+	After   []int32
+	Regions []Region
+	// Fragment is the index in Plan.Fragments of what a Launch or a HostCompute of a plan runs.
+	Fragment int
+}
+
+// Steps that the clusterer makes. Every other step is a TensorFlow op.
+const (
+	// While takes the initial values. Its regions, condition and body, have them as parameters.
+	While = "_While"
+	// If takes a predicate and runs region 1 if it is true, or else region 0. The regions have no parameters.
+	If = "_If"
+	// Case takes an int32 and runs that region, or the last if it is out of range.
+	Case = "_Case"
+	// Launch runs a device fragment.
+	Launch = "_Launch"
+	// HostCompute runs a host fragment. Inside a device fragment it holds the host's steps as its region.
+	HostCompute = "_HostCompute"
+)
+
+// Fragment is a region cut out of a graph. It uses no value from outside but its parameters.
+type Fragment struct {
+	Body Region
+	// Types holds the element type of each Value.
+	Types []tensor.DType
+	// Roles says how a compiler must treat each parameter.
+	Roles []Role
+	// Variables lists the variables that compiled steps use, sorted by name.
+	Variables []Variable
+}
+
+// Role says what a compiled program knows of a parameter.
+type Role uint8
+
+const (
+	// Data may differ in every call. A program is specific to its shape.
+	Data Role = iota
+	// Steady is a weight, the same in every call, so work on it alone can be done once.
+	Steady
+	// Known decides a shape. A program is specific to its value.
+	Known
+	// Opaque is only handed on to the host, as a string or a table is.
+	Opaque
+)
+
+// Variable is a model's variable as a fragment uses it.
+type Variable struct {
+	Name string
+	// Steady is set if nothing in the plan writes the variable.
+	Steady bool
+}
+
+// Walk calls visit for every step of the region, and of the regions inside it, in order.
+func (r *Region) Walk(visit func(*Step)) {
+	for i := range r.Steps {
+		step := &r.Steps[i]
+		visit(step)
+		for j := range step.Regions {
+			step.Regions[j].Walk(visit)
+		}
+	}
+}

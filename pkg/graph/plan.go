@@ -1,0 +1,54 @@
+package graph
+
+import "github.com/trestle-ml/trestle/pkg/tensor"
+
+// Plan says what runs when, for one set of feeds, fetches and targets. Its steps launch fragments,
+// produce constants, and drive the control flow that could not be compiled.
+type Plan struct {
+	Body Region
+	// Types holds the element type of each Value.
+	Types []tensor.DType
+	// Feeds describes each of Body.Params, and Fetches names each of Body.Results.
+	Feeds   []Feed
+	Fetches []string
+	// Fragments lists what the steps run. A fragment's index is the number of its channel.
+	Fragments []FragmentRef
+	// Reads and Writes say whether a call can see, and can change, the model's variables or tables.
+	Reads, Writes bool
+	// Needs names the variables and tables that the plan uses and does not initialise itself.
+	Needs []string
+}
+
+// Feed is a tensor that the caller supplies.
+type Feed struct {
+	// Name is the caller's name for it.
+	Name  string
+	Port  Port
+	DType tensor.DType
+	Shape PartialShape
+}
+
+// FragmentRef names a stored fragment.
+type FragmentRef struct {
+	// Key is the content hash of the encoded fragment.
+	Key string
+	// Host is set if the fragment is interpreted and not compiled.
+	Host bool
+	// Local is set on a host fragment that uses the model's state or files, so cannot be sent to another executor.
+	Local bool
+	// Blocking is set if the fragment waits for another step of the same call.
+	Blocking bool
+}
+
+// Placement says where one node runs, and why.
+type Placement struct {
+	Node string `json:"node"`
+	Op   string `json:"op"`
+	// Host is set if the node is not compiled.
+	Host bool `json:"host"`
+	// Fragment is an index in Plan.Fragments, or -1 for a step of the plan itself.
+	Fragment int `json:"fragment"`
+	// Reason says why a node is not compiled, and Remedy what would change that.
+	Reason string `json:"reason,omitempty"`
+	Remedy string `json:"remedy,omitempty"`
+}
