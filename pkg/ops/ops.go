@@ -1,0 +1,60 @@
+// Package ops is the table of the TensorFlow ops that Trestle runs. Each family has a package of
+// its own below this one, and package op holds the types that they are written in.
+//
+// This package is internal to Trestle and may change in any release.
+package ops
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+)
+
+type family struct {
+	name string
+	defs func() []op.Def
+}
+
+// entry parses its signature on first use, so that a short command pays only for the ops that it meets.
+type entry func() *op.Op
+
+var table = sync.OnceValue(func() map[string]entry {
+	entries := map[string]entry{}
+	for _, f := range families {
+		for _, def := range f.defs() {
+			name, _, _ := strings.Cut(def.Signature, "(")
+			if entries[name] != nil {
+				panic("op " + name + " is defined twice")
+			}
+			entries[name] = sync.OnceValue(func() *op.Op {
+				parsed, err := op.ParseSignature(def)
+				if err != nil {
+					panic(err) // signatures are part of the source, and a test parses them all
+				}
+				parsed.Family = f.name
+				return parsed
+			})
+		}
+	}
+	return entries
+})
+
+// Lookup returns the op with the given name, or nil.
+func Lookup(name string) *op.Op {
+	if parse := table()[name]; parse != nil {
+		return parse()
+	}
+	return nil
+}
+
+// All returns every op, sorted by name.
+func All() []*op.Op {
+	var all []*op.Op
+	for _, name := range slices.Sorted(maps.Keys(table())) {
+		all = append(all, Lookup(name))
+	}
+	return all
+}
