@@ -1,0 +1,21 @@
+// Package cpu runs programs on the processor, with generated code where it can and Go loops elsewhere.
+//
+// This package is internal to Trestle and may change in any release.
+package cpu
+
+import "github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
+
+// The targets.
+const (
+	targetAVX2 = "avx2"
+	targetGo   = "go"
+)
+
+// newGenerators returns, for one program, the generators that are offered each instruction in turn.
+// Go loops run whatever they all decline.
+func newGenerators(target string) []kernel.Generator {
+	if target != targetAVX2 {
+		return nil
+	}
+	return []kernel.Generator{}
+}
