@@ -1,0 +1,191 @@
+package layout
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/trestle-ml/trestle/pkg/status"
+)
+
+const (
+	// A search goes no deeper and no wider than this, so naming a home folder by mistake fails quickly.
+	maxDepth   = 8
+	maxFolders = 2000
+)
+
+// savedModelNames are in the order that TensorFlow tries them.
+var savedModelNames = []string{"saved_model.pb", "saved_model.pbtxt"}
+
+// lister returns the sorted names in a folder, without litter.
+type lister func(dir string) (files, folders []string, err error)
+
+// isLitter recognises hidden files, and what file managers and archivers leave behind.
+func isLitter(name string) bool {
+	return strings.HasPrefix(name, ".") || name == "__MACOSX" || name == "Thumbs.db" || name == "desktop.ini"
+}
+
+// Choose picks a model's files from the clean, slashed paths of an archive's files. It returns the model's
+// folder, and the names below it: those of a SavedModel, or one file. Errors call the archive by shown.
+func Choose(paths []string, shown string) (root string, names []string, err error) {
+	type folder struct{ files, folders []string }
+	tree := map[string]*folder{".": {}}
+	for _, full := range slices.Sorted(slices.Values(paths)) {
+		parts := strings.Split(full, "/")
+		if slices.ContainsFunc(parts, isLitter) || len(parts) > 2*maxDepth {
+			continue
+		}
+		dir := "."
+		for _, part := range parts[:len(parts)-1] {
+			parent := tree[dir]
+			if dir = path.Join(dir, part); tree[dir] == nil {
+				tree[dir], parent.folders = &folder{}, append(parent.folders, part)
+			}
+		}
+		tree[dir].files = append(tree[dir].files, parts[len(parts)-1])
+	}
+	return choose(func(dir string) (files, folders []string, err error) { return tree[dir].files, tree[dir].folders, nil }, ".", shown)
+}
+
+// search walks a tree down to its SavedModels.
+type search struct {
+	list lister
+	// models holds the path of each SavedModel's main file, and others every file outside them.
+	models, others []string
+	visited        int
+}
+
+func (s *search) visit(dir string, depth int) error {
+	if s.visited++; s.visited > maxFolders || depth > maxDepth {
+		return nil
+	}
+	files, folders, err := s.list(dir)
+	if err != nil {
+		return err
+	}
+	for _, name := range savedModelNames {
+		if slices.Contains(files, name) {
+			s.models = append(s.models, path.Join(dir, name))
+			return nil
+		}
+	}
+	for _, name := range files {
+		s.others = append(s.others, path.Join(dir, name))
+	}
+	folders = slices.Clone(folders)
+	slices.SortStableFunc(folders, func(a, b string) int { return cmp.Compare(version(b), version(a)) })
+	for _, name := range folders {
+		found := len(s.models)
+		if err := s.visit(path.Join(dir, name), depth+1); err != nil {
+			return err
+		}
+		if version(name) >= 0 && len(s.models) > found {
+			break // the newest version stands for the whole folder
+		}
+	}
+	return nil
+}
+
+// version returns the number that a folder is named by, or -1.
+func version(folder string) int64 {
+	number, err := strconv.ParseUint(folder, 10, 63)
+	if err != nil {
+		return -1
+	}
+	return int64(number)
+}
+
+func choose(list lister, top, shown string) (root string, names []string, err error) {
+	s := &search{list: list}
+	if err := s.visit(top, 0); err != nil {
+		return "", nil, err
+	}
+	candidates := s.models
+	if len(candidates) == 0 {
+		if candidates, err = graphCandidates(s.others, shown); err != nil {
+			return "", nil, err
+		}
+	}
+	if len(candidates) > 1 {
+		return "", nil, status.Invalidf("%s holds %d models, among them %s and %s", shown, len(candidates), candidates[0], candidates[1]).
+			WithHint("name one of them")
+	}
+	root, name := path.Dir(candidates[0]), path.Base(candidates[0])
+	if len(s.models) == 0 {
+		return root, []string{name}, nil
+	}
+	names, err = savedModelFiles(list, root, name)
+	return root, names, err
+}
+
+// graphCandidates looks for a model in a tree that has no SavedModel.
+func graphCandidates(files []string, shown string) ([]string, error) {
+	ending := func(suffixes ...string) []string {
+		return slices.DeleteFunc(slices.Clone(files), func(name string) bool {
+			base := strings.ToLower(path.Base(name))
+			return base == "fingerprint.pb" || base == "keras_metadata.pb" ||
+				!slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(base, suffix) })
+		})
+	}
+	switch {
+	case len(ending(".pb")) > 0:
+		return ending(".pb"), nil
+	case len(ending("variables.index")) > 0:
+		return nil, status.Invalidf("%s holds a SavedModel's variables but not its saved_model.pb", shown).
+			WithHint("name the folder that holds both")
+	case len(ending(".index", ".ckpt")) > 0:
+		return nil, BareCheckpoint(shown)
+	case len(ending(".pbtxt")) > 0:
+		return ending(".pbtxt"), nil
+	case len(ending(".h5", ".keras")) > 0:
+		return nil, KerasFile(shown)
+	case len(ending("model.json")) > 0:
+		return nil, status.Invalidf("%s is a TensorFlow.js model", shown).WithHint("use the SavedModel that it was converted from")
+	case len(files) == 1:
+		return files, nil
+	default:
+		return nil, status.Errorf(status.NotFound, "%s holds no saved_model.pb and no GraphDef (.pb or .pbtxt)", shown)
+	}
+}
+
+// savedModelFiles returns the main file with all that lies in the variables and assets folders beside it.
+func savedModelFiles(list lister, root, main string) ([]string, error) {
+	names := []string{main}
+	for pending, visited := []string{"."}, 0; len(pending) > 0; visited++ {
+		if visited > maxFolders {
+			return nil, status.Errorf(status.ResourceExhausted, "the SavedModel has more than %d folders", maxFolders)
+		}
+		dir := pending[0]
+		pending = pending[1:]
+		files, folders, err := list(path.Join(root, dir))
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range folders {
+			if dir != "." || name == "variables" || name == "assets" {
+				pending = append(pending, path.Join(dir, name))
+			}
+		}
+		for _, name := range files {
+			if dir != "." {
+				names = append(names, path.Join(dir, name))
+			}
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// BareCheckpoint is the error for weights that come without a model.
+func BareCheckpoint(shown string) error {
+	return status.Invalidf("%s is a checkpoint, which holds weights but no model to call", shown).
+		WithHint("restore it in the program that built the model, and export a SavedModel with tf.saved_model.save")
+}
+
+// KerasFile is the error for Keras's own formats, which hold layers and no graph.
+func KerasFile(shown string) error {
+	return status.Invalidf("%s is a Keras model (.keras or .h5), which holds no TensorFlow graph", shown).
+		WithHint(`export a SavedModel with keras.models.load_model(FILE).export("model")`)
+}
