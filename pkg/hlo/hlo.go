@@ -42,6 +42,9 @@ type Value struct {
 	Types   []Type
 	// Origin is the user's node that the instruction comes from, for errors and profiles.
 	Origin Origin
+	// Places says where each result lies in a Program's buffers. Steady parameters, the prepare section
+	// and the inside of a Fusion have none.
+	Places []Place
 
 	builder *Builder
 }
