@@ -1,11 +1,17 @@
 package ops
 
 import (
+	"github.com/trestle-ml/trestle/pkg/ops/array"
 	"github.com/trestle-ml/trestle/pkg/ops/core"
+	"github.com/trestle-ml/trestle/pkg/ops/elementwise"
 	"github.com/trestle-ml/trestle/pkg/ops/nn"
+	"github.com/trestle-ml/trestle/pkg/ops/reduce"
 )
 
 var families = []family{
 	{"graph structure", core.Defs},
+	{"elementwise", elementwise.Defs},
+	{"shapes and arrays", array.Defs},
+	{"reductions", reduce.Defs},
 	{"neural networks", nn.Defs},
 }

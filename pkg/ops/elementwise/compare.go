@@ -1,0 +1,88 @@
+package elementwise
+
+import (
+	"math"
+
+	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+func comparisonDefs() []op.Def {
+	return []op.Def{
+		equality("Equal", hlo.EQ),
+		equality("NotEqual", hlo.NE),
+		ordering("Less", hlo.LT),
+		ordering("LessEqual", hlo.LE),
+		ordering("Greater", hlo.GT),
+		ordering("GreaterEqual", hlo.GE),
+		emit.Def("ApproximateEqual(x: T, y: T) -> (z: bool) {T: inexact, tolerance: float = 1e-05}", approximateEqual),
+		mapping("IsNan(x: T) -> (y: bool) {T: floats}", func(x *hlo.Value) *hlo.Value { return x.Ne(x) }),
+		mapping("IsInf(x: T) -> (y: bool) {T: floats}", func(x *hlo.Value) *hlo.Value { return x.Abs().Eq(x.Scalar(math.Inf(1))) }),
+		mapping("IsFinite(x: T) -> (y: bool) {T: floats}", emit.IsFinite),
+		checkNumerics("CheckNumerics"),
+		checkNumerics("CheckNumericsV2"),
+	}
+}
+
+func equality(name string, direction hlo.Direction) op.Def {
+	signature := name + "(x: T, y: T) -> (z: bool) {T: type, incompatible_shape_error: bool = true}"
+	return emit.Def(signature, func(c *op.Lowering) (*hlo.Value, error) {
+		x, y := c.In[0], c.In[1]
+		if _, compatible := hlo.BroadcastShapes(x.Shape, y.Shape); !compatible && !c.Bool("incompatible_shape_error") {
+			return c.B.Constant(tensor.Scalar(direction == hlo.NE)), nil
+		}
+		return x.Compare(direction, y), nil
+	})
+}
+
+func ordering(name string, direction hlo.Direction) op.Def {
+	return pairing(name+"(x: T, y: T) -> (z: bool) {T: reals}", func(x, y *hlo.Value) *hlo.Value { return x.Compare(direction, y) })
+}
+
+func approximateEqual(c *op.Lowering) (*hlo.Value, error) {
+	distance := c.In[0].Sub(c.In[1]).Abs()
+	return distance.Le(distance.Scalar(c.Float("tolerance"))), emit.WantShape(c, 1, c.In[0].Shape)
+}
+
+func checkNumerics(name string) op.Def {
+	def := emit.Def(name+"(tensor: T) -> (output: T) {T: floats, message: string}", func(c *op.Lowering) (*hlo.Value, error) {
+		c.B.Check(emit.IsFinite(c.In[0]), c.Text("message")+": the tensor has NaN or infinite values")
+		return c.In[0], nil
+	})
+	def.Effects = op.Checks
+	return def
+}
+
+func selectionDefs() []op.Def {
+	const selectSignature = "(condition: bool, t: T, e: T) -> (output: T) {T: type}"
+	return []op.Def{
+		emit.Def("Select"+selectSignature, selectRows),
+		emit.Def("SelectV2"+selectSignature, func(c *op.Lowering) (*hlo.Value, error) { return c.In[0].Select(c.In[1], c.In[2]), nil }),
+		emit.Def("ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> (output: T) {T: reals}", clip),
+	}
+}
+
+// selectRows is the older Select, whose condition is a scalar, picks rows, or has the shape of the choices.
+func selectRows(c *op.Lowering) (*hlo.Value, error) {
+	condition, shape := c.In[0], c.In[1].Shape
+	if err := emit.WantShape(c, 2, shape); err != nil {
+		return nil, err
+	}
+	if !emit.HasPrefix(shape, condition.Shape) || condition.Rank() > 1 && condition.Rank() != len(shape) {
+		return nil, status.Invalidf("the condition must be a scalar, or match the rows or the whole of shape %v, got shape %v", shape, condition.Shape)
+	}
+	return condition.BroadcastInDim(shape, hlo.Axes(condition.Rank())...).Select(c.In[1], c.In[2]), nil
+}
+
+func clip(c *op.Lowering) (*hlo.Value, error) {
+	x := c.In[0]
+	for _, bound := range c.In[1:] {
+		if bound.Rank() > 0 && !bound.Shape.Equal(x.Shape) {
+			return nil, status.Invalidf("a bound must be a scalar or have shape %v, got %v", x.Shape, bound.Shape)
+		}
+	}
+	return x.Min(c.In[2]).Max(c.In[1]), nil
+}

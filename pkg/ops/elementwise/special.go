@@ -1,0 +1,110 @@
+package elementwise
+
+import (
+	"math"
+
+	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// Special functions iterate until they converge, so they run on the host, in float64.
+func specialDefs() []op.Def {
+	return []op.Def{
+		special("Lgamma", logGamma),
+		special("Digamma", digamma),
+		special("Erfinv", math.Erfinv),
+		special("Ndtri", normalQuantile),
+		special("Spence", spence),
+		special("BesselJ0", math.J0),
+		special("BesselJ1", math.J1),
+		special("BesselY0", math.Y0),
+		special("BesselY1", math.Y1),
+		special("BesselI0e", func(x float64) float64 { return scaledBesselI(0, x) }),
+		special("BesselI1e", func(x float64) float64 { return scaledBesselI(1, x) }),
+		special("BesselK0e", func(x float64) float64 { return scaledBesselK(0, x) }),
+		special("BesselK1e", func(x float64) float64 { return scaledBesselK(1, x) }),
+		special("BesselI0", func(x float64) float64 { return scaledBesselI(0, x) * math.Exp(math.Abs(x)) }),
+		special("BesselI1", func(x float64) float64 { return scaledBesselI(1, x) * math.Exp(math.Abs(x)) }),
+		special("BesselK0", func(x float64) float64 { return scaledBesselK(0, x) * math.Exp(-x) }),
+		special("BesselK1", func(x float64) float64 { return scaledBesselK(1, x) * math.Exp(-x) }),
+
+		onHost("Igamma(a: T, x: T) -> (z: T) {T: floats}", func(v []float64) float64 { return lowerGamma(v[0], v[1]) }),
+		onHost("Igammac(a: T, x: T) -> (z: T) {T: floats}", func(v []float64) float64 { return upperGamma(v[0], v[1]) }),
+		onHost("Zeta(x: T, q: T) -> (z: T) {T: floats}", func(v []float64) float64 { return zeta(v[0], v[1]) }),
+		onHost("Polygamma(a: T, x: T) -> (z: T) {T: floats}", func(v []float64) float64 { return polygamma(v[0], v[1]) }),
+		onHost("Betainc(a: T, b: T, x: T) -> (z: T) {T: floats}", func(v []float64) float64 { return incompleteBeta(v[0], v[1], v[2]) }),
+		pairing("NextAfter(x1: T, x2: T) -> (output: T) {T: float32|float64 = float32}", nextAfter),
+	}
+}
+
+func special(name string, f func(float64) float64) op.Def {
+	return onHost(name+"(x: T) -> (y: T) {T: floats}", func(v []float64) float64 { return f(v[0]) })
+}
+
+// onHost defines an op that applies f to one element of each of its broadcast inputs.
+func onHost(signature string, f func([]float64) float64) op.Def {
+	return op.Def{Signature: signature, Shapes: jointShape, Kernel: func(k *op.Call) ([]*tensor.Tensor, error) {
+		inputs, err := broadcastInputs(k)
+		if err != nil {
+			return nil, err
+		}
+		columns, row := make([][]float64, len(inputs)), make([]float64, len(inputs))
+		for i, input := range inputs {
+			columns[i] = input.Float64s()
+		}
+		results := columns[0]
+		for at := range results {
+			const between = 1 << 12 // elements, between looks at the deadline
+			if at%between == 0 && k.Context.Err() != nil {
+				return nil, status.From(k.Context.Err())
+			}
+			for i, column := range columns {
+				row[i] = column[at]
+			}
+			results[at] = f(row)
+		}
+		return op.One(tensor.FromFloat64s(k.OutTypes[0], inputs[0].Shape(), results))
+	}}
+}
+
+func jointShape(s *op.Inference) []tensor.Shape {
+	joint := s.In[0]
+	for _, shape := range s.In[1:] {
+		var compatible bool
+		if joint, compatible = hlo.BroadcastShapes(joint, shape); !compatible {
+			return nil
+		}
+	}
+	return []tensor.Shape{joint}
+}
+
+func broadcastInputs(k *op.Call) ([]*tensor.Tensor, error) {
+	shapes := make([]tensor.Shape, len(k.In))
+	for i, input := range k.In {
+		shapes[i] = input.Shape()
+	}
+	joint := jointShape(&op.Inference{In: shapes})
+	if joint == nil {
+		return nil, status.Invalidf("shapes %v cannot be broadcast together", shapes)
+	}
+	return emit.Evaluate(k.Context, func(b *hlo.Builder) []*hlo.Value {
+		values := make([]*hlo.Value, len(k.In))
+		for i, input := range k.In {
+			values[i] = b.Constant(input).BroadcastTo(joint[0])
+		}
+		return values
+	})
+}
+
+// nextAfter steps through the bits of x, which count up as its magnitude grows.
+func nextAfter(x, target *hlo.Value) *hlo.Value {
+	pattern := bitPattern(x)
+	one, zero := pattern.Scalar(1), x.Scalar(0)
+	stepped := x.Lt(target).Eq(x.Gt(zero)).Select(pattern.Add(one), pattern.Sub(one))
+	least := bitPattern(target).And(emit.Limit(hlo.Maximum, pattern)).Or(one)
+	next := x.Eq(zero).Select(least, stepped).Bitcast(x.DType)
+	return x.Ne(x).Select(x, x.Lt(target).Or(x.Gt(target)).Select(next, target))
+}
