@@ -1,0 +1,204 @@
+package expr
+
+import (
+	"math"
+
+	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
+)
+
+// The exponential, the logarithm and the functions built on them. The polynomials are minimax fits to
+// the function named beside each, lowest power first. Subnormal numbers count as zero, as in all generated code.
+
+const (
+	// ln2High has few enough bits that its product with an exponent is exact.
+	ln2High = 0x1.62e4p-1
+	ln2Low  = math.Ln2 - ln2High
+
+	mantissaBits = 23
+	exponentBias = 127
+	// Between these, with a little to spare, the exponential is neither zero nor infinite.
+	expLowest, expHighest = -88, 89
+)
+
+var (
+	infinity = float32(math.Inf(1))
+	nan      = float32(math.NaN())
+)
+
+func (g *Graph) polynomial(x Node, coefficients ...float32) Node {
+	p := g.float(coefficients[len(coefficients)-1])
+	for i := len(coefficients) - 2; i >= 0; i-- {
+		p = g.fma(p, x, g.float(coefficients[i]))
+	}
+	return p
+}
+
+// twoTo returns 2 to the power n+offset, for a whole number n. The lowest exponent gives 0, and the highest infinity.
+func (g *Graph) twoTo(n Node, offset float32) Node {
+	// Adding 2²³ leaves the number in the low bits.
+	return g.shift(vector.ShiftLeft, g.plus(n, g.float(1<<mantissaBits+exponentBias+offset)), mantissaBits)
+}
+
+// reduceByLn2 returns the whole number n that rounding picks, and x - n·ln 2.
+func (g *Graph) reduceByLn2(x Node, rounding vector.UnaryOp) (n, rest Node) {
+	n = g.unary(rounding, g.times(x, g.float(math.Log2E)))
+	return n, g.fma(n, g.float(-ln2Low), g.fma(n, g.float(-ln2High), x))
+}
+
+// scaledExp returns 2ⁿ·eʳ for r between 0 and ln 2. The second factor is then between 1 and 2, so the
+// first alone decides whether the result is out of range.
+func (g *Graph) scaledExp(n, r Node) Node {
+	return g.times(g.polynomial(r, 1, 0.9999998, 0.50000554, 0.16661173, 0.041910835, 0.007797313, 0.0019464567), g.twoTo(n, 0))
+}
+
+func (g *Graph) exp(x Node) Node {
+	return g.scaledExp(g.reduceByLn2(g.atMost(g.atLeast(x, expLowest), expHighest), vector.Floor))
+}
+
+// expm1Parts returns n and q such that eˣ = 2ⁿ(1+q).
+func (g *Graph) expm1Parts(x Node) (n, q Node) {
+	n, r := g.reduceByLn2(x, vector.RoundEven)
+	return n, g.fma(g.expCurve(r), g.times(r, r), r)
+}
+
+// expCurve returns (eʳ-1-r)/r² for an r within ½·ln 2 of zero.
+func (g *Graph) expCurve(r Node) Node {
+	return g.polynomial(r, 0.49999997, 0.16666545, 0.041667435, 0.008366452, 0.001387089)
+}
+
+// modestExpm1 is expm1 for an x well inside the exponential's range. A zero loses its sign.
+func (g *Graph) modestExpm1(x Node) Node {
+	n, q := g.expm1Parts(x)
+	scale := g.twoTo(n, 0)
+	return g.fma(q, scale, g.minus(scale, g.float(1)))
+}
+
+// expm1 works out half of its result, because 2ⁿ overflows a little sooner than the result does.
+func (g *Graph) expm1(x Node) Node {
+	const saturated, tiny = -20, 0x1p-30
+	n, q := g.expm1Parts(g.atMost(g.atLeast(x, saturated), expHighest))
+	scale := g.twoTo(n, -1)
+	half := g.fma(q, scale, g.minus(scale, g.float(0.5)))
+	return g.choose(g.is(g.abs(x), vector.Less, tiny), x, g.plus(half, half))
+}
+
+func (g *Graph) logistic(x Node) Node {
+	return g.over(g.float(1), g.plus(g.exp(g.neg(x)), g.float(1)))
+}
+
+func (g *Graph) tanh(x Node) Node {
+	const saturated = 10
+	a := g.atMost(g.abs(x), saturated)
+	e := g.modestExpm1(g.plus(a, a))
+	return g.withSignOf(g.over(e, g.plus(e, g.float(2))), x)
+}
+
+func (g *Graph) erf(x Node) Node {
+	const saturated = 4
+	a := g.atMost(g.abs(x), saturated)
+	p := g.polynomial(a, -1.1283792, -0.6366154, -0.10282372, 0.01934388, -0.00020995048, // ln(erfc a)/a
+		-0.0012951441, 0.00043530145, -6.5339205e-05, 3.851245e-06)
+	return g.withSignOf(g.abs(g.modestExpm1(g.times(p, a))), x)
+}
+
+// erfc is exp(-a²)·t·p(1-t) for a = |x| and t = 2/(a+2).
+func (g *Graph) erfc(x Node) Node {
+	const vanished = 9.375
+	a := g.atMost(g.abs(x), vanished)
+	t := g.over(g.float(2), g.plus(a, g.float(2)))
+	// The polynomial is in 2(1-t), which is a·t.
+	p := g.polynomial(g.times(a, t), 1, -1.2567562/2, 0.486396/4, 0.21292754/8, -0.107435696/16, -0.062017936/32,
+		-0.07136198/64, 0.0969601/128, -0.0013562302/256, -0.015297657/512)
+	// Rounding a² would cost up to 64 ulp, so it is formed inside the reduction, where most of it cancels.
+	negated := g.neg(a)
+	n := g.unary(vector.Floor, g.times(g.times(negated, a), g.float(math.Log2E)))
+	r := g.fma(n, g.float(-ln2Low), g.fma(negated, a, g.times(n, g.float(-ln2High))))
+	upper := g.times(g.times(p, t), g.scaledExp(n, r))
+	return g.choose(g.is(x, vector.Less, 0), g.minus(g.float(2), upper), upper)
+}
+
+// splitExponent returns e and m such that x = 2ᵉ·m, with m between √½ and √2, for a positive and finite x.
+func (g *Graph) splitExponent(x Node) (e, m Node) {
+	exponent := g.shift(vector.ShiftRightSigned, g.binary(vector.IntSub, x, g.float(math.Sqrt2/2)), mantissaBits)
+	return g.unary(vector.IntToFloat, exponent), g.binary(vector.IntSub, x, g.shift(vector.ShiftLeft, exponent, mantissaBits))
+}
+
+// atLogEdges returns value where x is positive and finite, and the logarithm of x elsewhere.
+func (g *Graph) atLogEdges(x, value Node) Node {
+	value = g.choose(g.is(x, vector.Less, infinity), value, x)
+	value = g.choose(g.is(x, vector.Equal, 0), g.float(-infinity), value)
+	return g.or(value, g.is(x, vector.Less, 0)) // a full mask is a NaN
+}
+
+// finiteLog is log for a positive and finite x.
+func (g *Graph) finiteLog(x Node) Node {
+	e, m := g.splitExponent(x)
+	f := g.minus(m, g.float(1))
+	p := g.polynomial(f, -0.4999999, 0.33333948, -0.25001785, 0.19962157, -0.1657003, 0.14916763, -0.14309868, 0.087405376) // (ln(1+f)-f)/f²
+	return g.fma(e, g.float(math.Ln2), g.fma(p, g.times(f, f), f))
+}
+
+func (g *Graph) log(x Node) Node { return g.atLogEdges(x, g.finiteLog(x)) }
+
+// log1p corrects the logarithm of 1+x for what rounding that sum lost.
+func (g *Graph) log1p(x Node) Node {
+	u := g.plus(x, g.float(1))
+	lost := g.minus(x, g.minus(u, g.float(1)))
+	value := g.atLogEdges(u, g.plus(g.finiteLog(u), g.over(lost, u)))
+	return g.choose(g.is(u, vector.Equal, 1), x, value)
+}
+
+// quickSum returns a+b and its rounding error, if a is zero or the larger.
+func (g *Graph) quickSum(a, b Node) (sum, lost Node) {
+	sum = g.plus(a, b)
+	return sum, g.plus(g.minus(a, sum), b)
+}
+
+// exactProduct returns a·b and its rounding error.
+func (g *Graph) exactProduct(a, b Node) (product, lost Node) {
+	product = g.times(a, b)
+	return product, g.fma(a, b, g.neg(product))
+}
+
+// preciseLog returns the logarithm of a positive and finite x as the sum of two numbers, good to about
+// 30 bits. It uses ln m = 2·atanh s for s = (m-1)/(m+1).
+func (g *Graph) preciseLog(x Node) (high, low Node) {
+	e, m := g.splitExponent(x)
+	f := g.minus(m, g.float(1))
+	inverse := g.over(g.float(1), g.plus(m, g.float(1)))
+	s := g.times(f, inverse)
+	// What s lacks is (f - s·(2+f)) / (2+f).
+	twiceLost := g.times(g.fma(g.neg(s), f, g.fma(s, g.float(-2), f)), g.plus(inverse, inverse))
+	z := g.times(s, s)
+	p := g.polynomial(z, 0.6666666, 0.40000972, 0.28498766, 0.2428001) // (2·atanh s - 2s)/s³
+	tail := g.fma(g.times(s, z), p, g.fma(e, g.float(ln2Low), g.fma(twiceLost, z, twiceLost)))
+	high, low = g.quickSum(g.times(e, g.float(ln2High)), g.plus(s, s))
+	return g.quickSum(high, g.plus(low, tail))
+}
+
+// preciseExp returns the exponential of high+low with hardly more than one rounding, so that powers of whole numbers come out whole.
+func (g *Graph) preciseExp(high, low Node) Node {
+	n := g.unary(vector.RoundEven, g.times(high, g.float(math.Log2E)))
+	r, rLost := g.quickSum(g.fma(n, g.float(-ln2High), high), g.fma(n, g.float(-ln2Low), low))
+	linear, lost := g.quickSum(g.float(1), r)
+	value := g.plus(linear, g.fma(g.expCurve(r), g.times(r, r), g.fma(rLost, linear, lost)))
+	// 2ⁿ may be out of range when the result is not.
+	half := g.unary(vector.Floor, g.times(n, g.float(0.5)))
+	return g.times(g.times(value, g.twoTo(half, 0)), g.twoTo(g.minus(n, half), 0))
+}
+
+func (g *Graph) pow(x, y Node) Node {
+	a := g.abs(x)
+	high, low := g.preciseLog(a)
+	product, lost := g.exactProduct(y, g.atLogEdges(a, high))
+	bounded := g.atMost(g.atLeast(product, expLowest), expHighest)
+	lost = g.and(g.fma(y, low, lost), g.binary(vector.Equal, bounded, product))
+	magnitude := g.choose(g.is(a, vector.Equal, 1), a, g.preciseExp(bounded, lost))
+
+	whole := g.binary(vector.Equal, g.unary(vector.Floor, y), y)
+	half := g.times(y, g.float(0.5))
+	odd := g.and(whole, g.binary(vector.NotEqual, g.unary(vector.Floor, half), half))
+	undefined := g.binary(vector.AndNot, whole, g.and(g.is(x, vector.Less, 0), g.is(a, vector.Less, infinity)))
+	value := g.choose(undefined, g.float(nan), g.withSignOf(magnitude, g.and(x, odd)))
+	return g.choose(g.is(y, vector.Equal, 0), g.float(1), value)
+}

@@ -1,0 +1,251 @@
+// Package expr emits straight-line vector code for elementwise primitives. Loop kernels and the tails of
+// tile kernels share it.
+//
+// A generator describes one stretch of code as a Graph: inputs, primitives applied to them, and outputs.
+// Emit then assigns whatever registers are free, and spills to the frame if they are too few.
+//
+// Every value is 32 bits wide in a register: half-precision numbers are float32, narrow integers are
+// extended, and bools are masks.
+//
+// This package is internal to Trestle and may change in any release.
+package expr
+
+import (
+	"math"
+
+	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// Node is one vector of a Graph.
+type Node int32
+
+type kind uint8
+
+const (
+	inRegister kind = iota
+	inMemory
+	constant
+	loaded
+	unary
+	binary
+	shift
+	mulAdd
+	choice
+	output
+)
+
+// operation is what makes two computed nodes the same.
+type operation struct {
+	kind kind
+	// op is a vector.UnaryOp or a vector.BinaryOp.
+	op       uint8
+	arity    uint8
+	operands [3]Node
+	// bits is a constant's value or a shift's count.
+	bits uint32
+}
+
+type node struct {
+	operation
+	register vector.Vec
+	memory   vector.Mem
+	// emit fills the register of a loaded node, or takes the value of an output.
+	emit func(vector.Vec)
+	// borrows is how many more registers the node's instructions need.
+	borrows int
+}
+
+// Graph is a stretch of code that has not been emitted yet. Equal operations are computed once.
+type Graph struct {
+	asm   *vector.Asm
+	nodes []node
+	known map[operation]Node
+	// steps lists the nodes in the order in which they are wanted.
+	steps []Node
+}
+
+// New returns an empty graph whose code will go to a.
+func New(a *vector.Asm) *Graph { return &Graph{asm: a, known: map[operation]Node{}} }
+
+func (g *Graph) add(n node) Node {
+	g.nodes = append(g.nodes, n)
+	return Node(len(g.nodes) - 1)
+}
+
+func (g *Graph) intern(o operation, borrows int) Node {
+	n, ok := g.known[o]
+	if !ok {
+		n = g.add(node{operation: o, borrows: borrows})
+		g.known[o] = n
+	}
+	if o.arity > 0 {
+		g.steps = append(g.steps, n)
+	}
+	return n
+}
+
+// Interleave calls build for each of count like computations, and mixes their instructions so that the
+// processor overlaps them. Each needs registers of its own: about three, for the longer functions.
+func (g *Graph) Interleave(count int, build func(i int)) {
+	before, strands, longest := g.steps, make([][]Node, count), 0
+	for i := range strands {
+		g.steps = nil
+		build(i)
+		strands[i], longest = g.steps, max(longest, len(g.steps))
+	}
+	g.steps = before
+	for step := range longest {
+		for _, strand := range strands {
+			if step < len(strand) {
+				g.steps = append(g.steps, strand[step])
+			}
+		}
+	}
+}
+
+// Register returns the value in a register that the caller holds. Emit overwrites it, and the caller still holds it afterwards.
+func (g *Graph) Register(v vector.Vec) Node {
+	return g.add(node{operation: operation{kind: inRegister}, register: v})
+}
+
+// Memory returns a whole vector, as a register would hold it, that no output overwrites while it is needed.
+func (g *Graph) Memory(m vector.Mem) Node {
+	return g.add(node{operation: operation{kind: inMemory}, memory: m})
+}
+
+// Input returns the elements that load puts in dst, widened as vector.Asm's Load does. It is called once,
+// just before the first use, and may borrow the given number of vector registers.
+func (g *Graph) Input(dtype tensor.DType, borrows int, load func(dst vector.Vec)) Node {
+	n := g.add(node{operation: operation{kind: loaded}, emit: load, borrows: borrows})
+	if dtype == tensor.Bool {
+		return g.binary(vector.IntGreater, n, g.bits(0))
+	}
+	return n
+}
+
+// Load returns count neighbouring elements from memory.
+func (g *Graph) Load(dtype tensor.DType, from vector.Mem, count int) Node {
+	if Elem(dtype) == vector.Word && count == g.asm.Lanes() {
+		return g.Memory(from)
+	}
+	return g.Input(dtype, 0, func(dst vector.Vec) { g.asm.Load(Elem(dtype), dst, from, count) })
+}
+
+// Broadcast returns one element from memory in every lane.
+func (g *Graph) Broadcast(dtype tensor.DType, from vector.Mem) Node {
+	return g.Input(dtype, 0, func(dst vector.Vec) { g.asm.Broadcast(Elem(dtype), dst, from) })
+}
+
+// Constant returns the first element of a tensor in every lane.
+func (g *Graph) Constant(t *tensor.Tensor) Node { return g.bits(Bits(t)) }
+
+// Bits returns the first element of a tensor as a lane holds it.
+func Bits(t *tensor.Tensor) uint32 {
+	switch first := t.View(0, nil); {
+	case t.DType() == tensor.Float32:
+		return math.Float32bits(tensor.Data[float32](first)[0])
+	case t.DType().IsFloat():
+		return math.Float32bits(float32(first.Float64s()[0]))
+	case t.DType() == tensor.Bool:
+		return uint32(-first.Int64s()[0])
+	default:
+		return uint32(first.Int64s()[0])
+	}
+}
+
+// Output calls use with a register that holds n, which it must leave as it is. It may borrow the given number of vector registers.
+func (g *Graph) Output(n Node, borrows int, use func(vector.Vec)) {
+	g.steps = append(g.steps, g.add(node{operation: operation{kind: output, arity: 1, operands: [3]Node{n}}, emit: use, borrows: borrows}))
+}
+
+// Stored returns n as vector.Asm's Store wants it for memory of the given type.
+func (g *Graph) Stored(dtype tensor.DType, n Node) Node {
+	if dtype == tensor.Bool {
+		return g.shift(vector.ShiftRight, n, 31)
+	}
+	return n
+}
+
+// Store writes the first count lanes of n to neighbouring elements.
+func (g *Graph) Store(dtype tensor.DType, to vector.Mem, n Node, count int) {
+	borrows := vector.SpareVecs
+	if Elem(dtype) == vector.Word && count == g.asm.Lanes() {
+		borrows = 0
+	}
+	g.Output(g.Stored(dtype, n), borrows, func(v vector.Vec) { g.asm.Store(Elem(dtype), to, v, count) })
+}
+
+// KeepFirst returns the first count lanes of n, and the others of rest.
+func (g *Graph) KeepFirst(n Node, count int, rest Node) Node {
+	if count == g.asm.Lanes() {
+		return n
+	}
+	return g.choose(g.Memory(g.asm.FirstLanes(count)), n, rest)
+}
+
+func (g *Graph) bits(value uint32) Node { return g.intern(operation{kind: constant, bits: value}, 0) }
+
+func (g *Graph) float(value float32) Node { return g.bits(math.Float32bits(value)) }
+
+// number returns the value of a float constant that is not NaN.
+func (g *Graph) number(n Node) (float32, bool) {
+	value := math.Float32frombits(g.nodes[n].bits)
+	return value, g.nodes[n].kind == constant && !math.IsNaN(float64(value))
+}
+
+func (g *Graph) unary(op vector.UnaryOp, x Node) Node {
+	borrows := 0
+	if op == vector.RoundToFloat16 || op == vector.RoundToBFloat16 {
+		borrows = 1
+	}
+	return g.intern(operation{kind: unary, op: uint8(op), arity: 1, operands: [3]Node{x}}, borrows)
+}
+
+func (g *Graph) binary(op vector.BinaryOp, x, y Node) Node {
+	borrows := 0
+	if op == vector.Max || op == vector.Min {
+		borrows = 1
+	}
+	return g.intern(operation{kind: binary, op: uint8(op), arity: 2, operands: [3]Node{x, y}}, borrows)
+}
+
+func (g *Graph) shift(op vector.BinaryOp, x Node, count uint32) Node {
+	return g.intern(operation{kind: shift, op: uint8(op), arity: 1, operands: [3]Node{x}, bits: count}, 0)
+}
+
+// fma returns x*y + z, rounded once.
+func (g *Graph) fma(x, y, z Node) Node {
+	return g.intern(operation{kind: mulAdd, arity: 3, operands: [3]Node{x, y, z}}, 0)
+}
+
+func (g *Graph) choose(mask, onTrue, onFalse Node) Node {
+	return g.intern(operation{kind: choice, arity: 3, operands: [3]Node{mask, onTrue, onFalse}}, 0)
+}
+
+func (g *Graph) plus(x, y Node) Node  { return g.binary(vector.Add, x, y) }
+func (g *Graph) minus(x, y Node) Node { return g.binary(vector.Sub, x, y) }
+func (g *Graph) times(x, y Node) Node { return g.binary(vector.Mul, x, y) }
+func (g *Graph) over(x, y Node) Node  { return g.binary(vector.Div, x, y) }
+func (g *Graph) and(x, y Node) Node   { return g.binary(vector.And, x, y) }
+func (g *Graph) or(x, y Node) Node    { return g.binary(vector.Or, x, y) }
+func (g *Graph) xor(x, y Node) Node   { return g.binary(vector.Xor, x, y) }
+func (g *Graph) abs(x Node) Node      { return g.unary(vector.Abs, x) }
+func (g *Graph) neg(x Node) Node      { return g.unary(vector.Neg, x) }
+func (g *Graph) not(x Node) Node      { return g.unary(vector.Not, x) }
+
+// is compares x with a number.
+func (g *Graph) is(x Node, relation vector.BinaryOp, value float32) Node {
+	return g.binary(relation, x, g.float(value))
+}
+
+// atLeast and atMost keep a NaN.
+func (g *Graph) atLeast(x Node, bound float32) Node {
+	return g.binary(vector.AtLeast, g.float(bound), x)
+}
+func (g *Graph) atMost(x Node, bound float32) Node { return g.binary(vector.AtMost, g.float(bound), x) }
+
+const signBit = 1 << 31
+
+// withSignOf returns x with its sign bit set if that of other is.
+func (g *Graph) withSignOf(x, other Node) Node { return g.or(x, g.and(other, g.bits(signBit))) }

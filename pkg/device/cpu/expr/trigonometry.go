@@ -1,0 +1,87 @@
+package expr
+
+import (
+	"math"
+
+	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
+)
+
+// twoOverPi has a row for each run of 16 exponents. Row k is 2/π·2^(16k) modulo 2²⁵, as the sum of four
+// numbers: the bits above that add only whole turns to an angle of that size.
+var twoOverPi = [8][4]float32{
+	{0, 0.6366198, -3.3922092e-08, 2.9370952e-16},
+	{41722, -0.48659813, 1.5851732e-08, -5.3378322e-17},
+	{16352110, 0.3057264, -4.9829254e-08, -2.3339641e-15},
+	{24006212, 0.08267188, 9.160267e-09, -1.4978973e-16},
+	{4461866, -0.015024662, -1.0720029e-08, 3.077446e-15},
+	{19528744, -0.6569525, -4.729577e-08, 3.0445799e-15},
+	{2578386, -0.04216206, -1.4701634e-08, 2.0760972e-15},
+	{30537012, 0.86622405, -3.665118e-08, -2.7163838e-15},
+}
+
+// quarterTurns returns the integer n and the fraction f, of about a half at most, such that x is
+// n+f quarter turns plus some whole turns. It is accurate for every finite x.
+func (g *Graph) quarterTurns(x Node) (n, f Node) {
+	const rowShift = mantissaBits + 4
+	row := g.shift(vector.ShiftRight, g.binary(vector.IntSub, g.atLeast(g.abs(x), 1), g.float(1)), rowShift)
+	row = g.and(row, g.bits(uint32(len(twoOverPi)-1)))
+	scaled := g.binary(vector.IntSub, x, g.shift(vector.ShiftLeft, row, rowShift))
+	// Infinities and NaNs fall in row 0, and stay as they are.
+	part := func(column int) Node {
+		return g.binary(vector.Permute, row, g.Memory(g.asm.Table(func(lane int) uint32 {
+			return math.Float32bits(twoOverPi[lane%len(twoOverPi)][column])
+		})))
+	}
+	withinTurn := func(v Node) Node {
+		return g.fma(g.unary(vector.RoundEven, g.times(v, g.float(0.25))), g.float(-4), v)
+	}
+	first, firstLost := g.exactProduct(scaled, part(0))
+	coarse := g.plus(withinTurn(first), withinTurn(firstLost))
+	second, secondLost := g.exactProduct(scaled, part(1))
+	second = withinTurn(second)
+	third, thirdLost := g.exactProduct(scaled, part(2))
+	fine := g.plus(secondLost, third)
+	fromThird := g.minus(fine, secondLost)
+	fineLost := g.plus(g.minus(secondLost, g.minus(fine, fromThird)), g.minus(third, fromThird))
+	finest := g.plus(fineLost, g.fma(scaled, part(3), thirdLost))
+
+	whole := g.unary(vector.RoundEven, g.plus(coarse, second))
+	return g.unary(vector.RoundToInt, whole), g.plus(g.plus(g.plus(g.minus(coarse, whole), second), fine), finest)
+}
+
+// sineAndCosine returns both for f quarter turns.
+func (g *Graph) sineAndCosine(f Node) (sine, cosine Node) {
+	const quarter = math.Pi / 2
+	z := g.times(f, f)
+	rest := g.polynomial(z, float32(quarter-float64(float32(quarter))), -0.6459641, 0.07969263, -0.004681754, 0.00016044118)
+	return g.fma(f, g.float(quarter), g.times(rest, f)), g.polynomial(z, 1, -1.2337005, 0.25366858, -0.020855961, 0.0008955229)
+}
+
+func (g *Graph) isOdd(n Node) Node {
+	return g.shift(vector.ShiftRightSigned, g.shift(vector.ShiftLeft, n, 31), 31)
+}
+
+// sineOf returns the sine of n+f quarter turns.
+func (g *Graph) sineOf(n, f Node) Node {
+	sine, cosine := g.sineAndCosine(f)
+	return g.xor(g.choose(g.isOdd(n), cosine, sine), g.and(g.shift(vector.ShiftLeft, n, 30), g.bits(signBit)))
+}
+
+// unlessTiny returns x where it is so small that it is its own sine and tangent, and value elsewhere.
+func (g *Graph) unlessTiny(x, value Node) Node {
+	return g.choose(g.is(g.abs(x), vector.Less, 0x1p-12), x, value)
+}
+
+func (g *Graph) sin(x Node) Node { return g.unlessTiny(x, g.sineOf(g.quarterTurns(x))) }
+
+func (g *Graph) cos(x Node) Node {
+	n, f := g.quarterTurns(x)
+	return g.sineOf(g.binary(vector.IntAdd, n, g.bits(1)), f)
+}
+
+func (g *Graph) tan(x Node) Node {
+	n, f := g.quarterTurns(x)
+	sine, cosine := g.sineAndCosine(f)
+	odd := g.isOdd(n)
+	return g.unlessTiny(x, g.over(g.choose(odd, g.neg(cosine), sine), g.choose(odd, sine, cosine)))
+}
