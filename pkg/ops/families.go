@@ -4,7 +4,9 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/array"
 	"github.com/trestle-ml/trestle/pkg/ops/core"
 	"github.com/trestle-ml/trestle/pkg/ops/elementwise"
+	"github.com/trestle-ml/trestle/pkg/ops/image"
 	"github.com/trestle-ml/trestle/pkg/ops/nn"
+	"github.com/trestle-ml/trestle/pkg/ops/random"
 	"github.com/trestle-ml/trestle/pkg/ops/reduce"
 )
 
@@ -14,4 +16,6 @@ var families = []family{
 	{"shapes and arrays", array.Defs},
 	{"reductions", reduce.Defs},
 	{"neural networks", nn.Defs},
+	{"images", image.Defs},
+	{"random numbers", random.Defs},
 }

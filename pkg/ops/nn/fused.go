@@ -6,13 +6,18 @@ import (
 	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/resample"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // These are the ops that TensorFlow's optimisers leave in saved graphs. Each is lowered as the ops that it replaced.
 
-const fusedAttrs = "num_args: int >= 0, fused_ops: list(string) = [], epsilon: float = 0.0001, leakyrelu_alpha: float = 0.2"
+const (
+	fusedAttrs = "num_args: int >= 0, fused_ops: list(string) = [], epsilon: float = 0.0001, leakyrelu_alpha: float = 0.2"
+	mirrorTail = " -> (output: T) {T: floats, resize_align_corners: bool = false, mode: 'REFLECT'|'SYMMETRIC', strides: list(int), padding: 'SAME'|'VALID'}"
+)
 
 var fused = []op.Def{{
 	Signature: "_FusedMatMul(a: T, b: T, args: num_args*T) -> (product: T) {T: floats, " + transposeAttrs + ", " + fusedAttrs + "}",
@@ -30,6 +35,12 @@ var fused = []op.Def{{
 	Signature: "_FusedBatchNormEx" + batchNormArgs + ", side_input: num_side_inputs*T" + batchNormResults +
 		", reserve_space_3: U) {num_side_inputs: int >= 0 = 0, activation_mode: 'Identity'|'Relu' = 'Identity', " + mixedBatchNormAttrs + "}",
 	Lower: widened(activatedBatchNorm),
+}, {
+	Signature: "FusedPadConv2D(input: T, paddings: int32, filter: T)" + mirrorTail,
+	Const:     []string{"paddings"}, Lower: widened(mirroredConv),
+}, {
+	Signature: "FusedResizeAndPadConv2D(input: T, size: int32, paddings: int32, filter: T)" + mirrorTail,
+	Const:     []string{"size", "paddings"}, Lower: widened(resizedConv),
 }}
 
 // fusedFunctions holds the activations that are no op of this family.
@@ -113,4 +124,36 @@ func activatedBatchNorm(c *op.Lowering) ([]*hlo.Value, error) {
 		return nil, err
 	}
 	return outputs, nil
+}
+
+func resizedConv(c *op.Lowering) ([]*hlo.Value, error) {
+	axes, err := resample.Axes(c.In[0].Shape, c.ConstInts(1), c.Bool("resize_align_corners"), false)
+	if err != nil {
+		return nil, err
+	}
+	c.In[0] = resample.Apply(c.In[0], resample.Bilinear(axes[0]), resample.Bilinear(axes[1]))
+	return mirroredConv(c)
+}
+
+func mirroredConv(c *op.Lowering) ([]*hlo.Value, error) {
+	paddings, skipped := len(c.In)-2, 0
+	if err := cmp.Or(c.WantRanks(4), wantShape(c, tensor.Shape{4, 2}, paddings)); err != nil {
+		return nil, err
+	}
+	if c.Text("mode") == "REFLECT" { // the edge itself is not repeated
+		skipped = 1
+	}
+	x, amounts := c.In[0], c.ConstInts(paddings)
+	for axis, size := range x.Shape {
+		low, high := amounts[2*axis], amounts[2*axis+1]
+		switch {
+		case low == 0 && high == 0:
+			continue
+		case axis == 0 || axis == 3 || min(low, high) < 0 || max(low, high) > size-skipped:
+			return nil, status.Invalidf("dimension %d of %v cannot be mirrored by %d and %d", axis, c.In[0].Shape, low, high)
+		}
+		x = hlo.Concat(axis, x.SliceAxis(axis, skipped, skipped+low).Reverse(axis), x, x.SliceAxis(axis, size-skipped-high, size-skipped).Reverse(axis))
+	}
+	c.In[0], c.In[1] = x, c.In[paddings+1]
+	return conv2D.forward(c)
 }

@@ -1,0 +1,280 @@
+package image
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+const (
+	suppressArgs  = "(boxes: T, scores: T, max_output_size: int32, iou_threshold: T_threshold"
+	suppressAttrs = "T: float16|float32 = float32, T_threshold: float16|float32 = float32, pad_to_max_output_size: bool = false"
+)
+
+var suppressions = []op.Def{{
+	Signature: "NonMaxSuppression(boxes: float32, scores: float32, max_output_size: int32) -> (selected_indices: int32) {iou_threshold: float = 0.5}",
+	Kernel:    suppressBoxes,
+}, {
+	Signature: "NonMaxSuppressionV2" + suppressArgs + ") -> (selected_indices: int32) {" + suppressAttrs + "}",
+	Kernel:    suppressBoxes,
+}, {
+	Signature: "NonMaxSuppressionV3" + suppressArgs + ", score_threshold: T_threshold) -> (selected_indices: int32) {" + suppressAttrs + "}",
+	Kernel:    suppressBoxes,
+}, {
+	Signature: "NonMaxSuppressionV4" + suppressArgs + ", score_threshold: T_threshold) -> (selected_indices: int32, valid_outputs: int32) {" + suppressAttrs + "}",
+	Kernel:    suppressBoxes, Shapes: paddedShapes,
+}, {
+	Signature: "NonMaxSuppressionV5(boxes: T, scores: T, max_output_size: int32, iou_threshold: T, score_threshold: T, soft_nms_sigma: T) -> " +
+		"(selected_indices: int32, selected_scores: T, valid_outputs: int32) {" + suppressAttrs + "}",
+	Kernel: suppressBoxes, Shapes: paddedShapes,
+}, {
+	Signature: "NonMaxSuppressionWithOverlaps(overlaps: float32, scores: float32, max_output_size: int32, overlap_threshold: float32, score_threshold: float32) -> " +
+		"(selected_indices: int32)",
+	Kernel: suppressOverlaps,
+}, {
+	Signature: "CombinedNonMaxSuppression(boxes: float32, scores: float32, max_output_size_per_class: int32, max_total_size: int32, " +
+		"iou_threshold: float32, score_threshold: float32) -> (nmsed_boxes: float32, nmsed_scores: float32, nmsed_classes: float32, valid_detections: int32) " +
+		"{pad_per_class: bool = false, clip_boxes: bool = true}",
+	Kernel: suppressByClass,
+}}
+
+func paddedShapes(s *op.Inference) []tensor.Shape {
+	limit := s.Const(2)
+	if !s.Bool("pad_to_max_output_size") || limit == nil || limit.Len() != 1 || limit.Ints()[0] < 0 {
+		return nil
+	}
+	shapes := s.All(limit.Ints())
+	shapes[len(shapes)-1] = tensor.Shape{}
+	return shapes
+}
+
+// overlap returns the intersection over the union of two boxes, each given by opposite corners in any order.
+func overlap(a, b []float32) float32 {
+	_, _ = a[3], b[3]
+	height := min(max(a[0], a[2]), max(b[0], b[2])) - max(min(a[0], a[2]), min(b[0], b[2]))
+	if height <= 0 {
+		return 0
+	}
+	width := min(max(a[1], a[3]), max(b[1], b[3])) - max(min(a[1], a[3]), min(b[1], b[3]))
+	if width <= 0 {
+		return 0
+	}
+	area := func(box []float32) float32 { return float32(math.Abs(float64((box[2] - box[0]) * (box[3] - box[1])))) }
+	shared := float32(height * width)
+	return shared / (area(a) + area(b) - shared)
+}
+
+type candidate struct {
+	index int32
+	score float32
+	// compared is how many of the chosen boxes have already lowered the score.
+	compared int32
+}
+
+// queue is a heap with the best candidate first.
+type queue []candidate
+
+func (q queue) sink(i int) {
+	before := func(a, b candidate) bool { return a.score > b.score || a.score == b.score && a.index < b.index }
+	for child := 2*i + 1; child < len(q); i, child = child, 2*child+1 {
+		if child+1 < len(q) && before(q[child+1], q[child]) {
+			child++
+		}
+		if !before(q[child], q[i]) {
+			return
+		}
+		q[i], q[child] = q[child], q[i]
+	}
+}
+
+// suppression picks boxes greedily by score.
+type suppression struct {
+	limit                  int
+	maxOverlap, leastScore float32
+	// sigma, if positive, makes an overlap lower a box's score instead of ruling it out.
+	sigma   float32
+	overlap func(i, j int) float32
+}
+
+// choose looks at every stride-th score.
+func (s *suppression) choose(scores []float32, stride int) []candidate {
+	var waiting queue
+	for i := 0; i*stride < len(scores); i++ {
+		if score := scores[i*stride]; score > s.leastScore {
+			waiting = append(waiting, candidate{index: int32(i), score: score})
+		}
+	}
+	for i := len(waiting)/2 - 1; i >= 0; i-- {
+		waiting.sink(i)
+	}
+	var chosen []candidate
+	for len(waiting) > 0 && len(chosen) < s.limit {
+		best := &waiting[0]
+		score := s.rescore(best, chosen)
+		if score == best.score {
+			chosen = append(chosen, *best)
+		}
+		if score != best.score && score > s.leastScore {
+			best.score, best.compared = score, int32(len(chosen))
+		} else {
+			*best, waiting = waiting[len(waiting)-1], waiting[:len(waiting)-1]
+		}
+		waiting.sink(0)
+	}
+	return chosen
+}
+
+// rescore returns a candidate's score in the light of the boxes chosen since it was last looked at.
+func (s *suppression) rescore(c *candidate, chosen []candidate) float32 {
+	score := c.score
+	for j := len(chosen) - 1; j >= int(c.compared) && score > s.leastScore; j-- {
+		if shared := s.overlap(int(c.index), int(chosen[j].index)); s.sigma > 0 {
+			score *= float32(math.Exp(float64(-0.5 / s.sigma * shared * shared)))
+		} else if shared > s.maxOverlap {
+			return float32(math.Inf(-1))
+		}
+	}
+	return score
+}
+
+// newSuppression reads the scalars that the versions of the op have, each one more than the last.
+func newSuppression(k *op.Call) (*suppression, error) {
+	if err := k.WantRanks([]int{2, 1, 0, 0, 0, 0}[:len(k.In)]...); err != nil {
+		return nil, err
+	}
+	s := &suppression{limit: k.In[2].Ints()[0], maxOverlap: float32(k.Float("iou_threshold")), leastScore: -math.MaxFloat32}
+	for i, setting := range []*float32{&s.maxOverlap, &s.leastScore, &s.sigma}[:len(k.In)-3] {
+		*setting = floats(k.In[3+i])[0]
+	}
+	switch {
+	case k.In[0].Shape()[0] != k.In[1].Len():
+		return nil, status.Invalidf("want a score for each of %d boxes, got %d", k.In[0].Shape()[0], k.In[1].Len())
+	case s.limit < 0 || !(s.sigma >= 0):
+		return nil, status.Invalidf("max_output_size and soft_nms_sigma must not be negative, got %d and %v", s.limit, s.sigma)
+	}
+	return s, nil
+}
+
+func checkBoxes(boxes tensor.Shape, maxOverlap float32) error {
+	switch {
+	case boxes[len(boxes)-1] != 4:
+		return status.Invalidf("each box must have 4 coordinates, got shape %v", boxes)
+	case !(maxOverlap >= 0 && maxOverlap <= 1):
+		return status.Invalidf("iou_threshold must be from 0 to 1, got %v", maxOverlap)
+	}
+	return nil
+}
+
+func suppressBoxes(k *op.Call) ([]*tensor.Tensor, error) {
+	s, err := newSuppression(k)
+	if err == nil {
+		err = checkBoxes(k.In[0].Shape(), s.maxOverlap)
+	}
+	if err != nil {
+		return nil, err
+	}
+	boxes := floats(k.In[0])
+	s.overlap = func(i, j int) float32 { return overlap(boxes[4*i:], boxes[4*j:]) }
+	return s.results(k)
+}
+
+func suppressOverlaps(k *op.Call) ([]*tensor.Tensor, error) {
+	s, err := newSuppression(k)
+	if err != nil {
+		return nil, err
+	}
+	overlaps, count := floats(k.In[0]), k.In[1].Len()
+	if k.In[0].Shape()[1] != count {
+		return nil, status.Invalidf("overlaps must be square, got shape %v", k.In[0].Shape())
+	}
+	s.overlap = func(i, j int) float32 { return overlaps[i*count+j] }
+	return s.results(k)
+}
+
+func (s *suppression) results(k *op.Call) ([]*tensor.Tensor, error) {
+	chosen := s.choose(floats(k.In[1]), 1)
+	size := len(chosen)
+	if k.Bool("pad_to_max_output_size") {
+		size = s.limit
+	}
+	if err := tensor.CheckSize(tensor.Int64, tensor.Shape{size}); err != nil {
+		return nil, err
+	}
+	indices, scores, count := make([]int32, size), make([]float32, size), tensor.Scalar(int32(len(chosen)))
+	for i, c := range chosen {
+		indices[i], scores[i] = c.index, c.score
+	}
+	if len(k.OutTypes) == 3 {
+		return op.Many(tensor.Vector(indices...), tensor.Vector(scores...).Cast(k.OutTypes[1]), count)
+	}
+	return []*tensor.Tensor{tensor.Vector(indices...), count}[:len(k.OutTypes)], nil
+}
+
+type detection struct {
+	box   []float32
+	score float32
+	class int
+}
+
+// detect returns the best boxes of all classes in one image. Each anchor has a box for each class, or one that they share.
+func (s *suppression) detect(boxes, scores []float32, boxesPerAnchor, classes int) []detection {
+	var found []detection
+	for class := 0; class < classes && len(scores) > 0; class++ {
+		box := func(anchor int) []float32 { return boxes[4*(anchor*boxesPerAnchor+class%boxesPerAnchor):][:4] }
+		s.overlap = func(i, j int) float32 { return overlap(box(i), box(j)) }
+		for _, c := range s.choose(scores[class:], classes) {
+			found = append(found, detection{box(int(c.index)), c.score, class})
+		}
+	}
+	slices.SortStableFunc(found, func(a, b detection) int { return cmp.Compare(b.score, a.score) })
+	return found
+}
+
+// newClassSuppression also returns how many detections there is room for in each image.
+func newClassSuppression(k *op.Call) (s *suppression, room int, err error) {
+	if err := k.WantRanks(4, 3, 0, 0, 0, 0); err != nil {
+		return nil, 0, err
+	}
+	boxes, scores := k.In[0].Shape(), k.In[1].Shape()
+	s, room = &suppression{limit: k.In[2].Ints()[0], maxOverlap: floats(k.In[4])[0], leastScore: floats(k.In[5])[0]}, k.In[3].Ints()[0]
+	switch {
+	case !boxes[:2].Equal(scores[:2]) || boxes[2] != 1 && boxes[2] != scores[2]:
+		return nil, 0, status.Invalidf("boxes of shape %v do not suit scores of shape %v", boxes, scores)
+	case s.limit <= 0 || room <= 0:
+		return nil, 0, status.Invalidf("max_output_size_per_class and max_total_size must be positive, got %d and %d", s.limit, room)
+	case k.Bool("pad_per_class"):
+		room = min(room, s.limit*scores[2])
+	}
+	return s, room, cmp.Or(checkBoxes(boxes, s.maxOverlap), tensor.CheckSize(tensor.Float32, tensor.Shape{boxes[0], max(room, 1), 4}))
+}
+
+func suppressByClass(k *op.Call) ([]*tensor.Tensor, error) {
+	s, room, err := newClassSuppression(k)
+	if err != nil {
+		return nil, err
+	}
+	in, batch, classCount := k.In[0].Shape(), k.In[0].Shape()[0], k.In[1].Shape()[2]
+	boxes, counts := tensor.New(tensor.Float32, tensor.Shape{batch, room, 4}), make([]int32, batch)
+	scores, classes := tensor.New(tensor.Float32, tensor.Shape{batch, room}), tensor.New(tensor.Float32, tensor.Shape{batch, room})
+	for b := range batch {
+		if err := k.Context.Err(); err != nil {
+			return nil, err
+		}
+		found := s.detect(floats(k.In[0])[b*in[1:].Size():], floats(k.In[1])[b*in[1]*classCount:][:in[1]*classCount], in[2], classCount)
+		counts[b] = int32(min(len(found), room))
+		for i, d := range found[:counts[b]] {
+			copy(floats(boxes)[4*(b*room+i):], d.box)
+			floats(scores)[b*room+i], floats(classes)[b*room+i] = d.score, float32(d.class)
+		}
+	}
+	if corners := floats(boxes); k.Bool("clip_boxes") {
+		for i, corner := range corners {
+			corners[i] = max(0, min(corner, 1))
+		}
+	}
+	return op.Many(boxes, scores, classes, tensor.Vector(counts...))
+}

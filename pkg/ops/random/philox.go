@@ -1,0 +1,78 @@
+package random
+
+import (
+	"math"
+	"math/bits"
+)
+
+// philox is the Philox4x32-10 generator of Salmon and others. Each value of a 128-bit counter gives a block of four words.
+type philox struct {
+	key, low, high uint64
+}
+
+// reserved is how far TensorFlow moves a generator for each output, which leaves room for rejected samples.
+const reserved = 256
+
+// skipped returns the generator that is a number of blocks ahead.
+func (p philox) skipped(blocks uint64) philox {
+	low, carry := bits.Add64(p.low, blocks, 0)
+	return philox{p.key, low, p.high + carry}
+}
+
+func (p philox) block() [4]uint32 {
+	a, b, c, d := uint32(p.low), uint32(p.low>>32), uint32(p.high), uint32(p.high>>32)
+	key0, key1 := uint32(p.key), uint32(p.key>>32)
+	for range 10 {
+		first, second := 0xD2511F53*uint64(a), 0xCD9E8D57*uint64(c)
+		a, b, c, d = uint32(second>>32)^b^key0, uint32(second), uint32(first>>32)^d^key1, uint32(first)
+		key0, key1 = key0+0x9E3779B9, key1+0xBB67AE85
+	}
+	return [4]uint32{a, b, c, d}
+}
+
+func join(low, high uint32) uint64 { return uint64(low) | uint64(high)<<32 }
+
+// scrambled returns the generator for the two seeds of a stateless op.
+func scrambled(first, second uint64) philox {
+	mix := philox{0x02461e293ec8f720, first, second}.block()
+	return philox{key: join(mix[0], mix[1]), high: join(mix[2], mix[3])}
+}
+
+// stream hands out a generator's words in order.
+type stream struct {
+	philox
+	words [4]uint32
+	left  int
+}
+
+func (s *stream) uint32() uint32 {
+	if s.left == 0 {
+		s.words, s.philox, s.left = s.block(), s.skipped(1), len(s.words)
+	}
+	s.left--
+	return s.words[3-s.left]
+}
+
+func (s *stream) uint64() uint64 { return join(s.uint32(), s.uint32()) }
+
+// fraction returns a uniform number from 0 up to 1 with the given number of bits.
+func (s *stream) fraction(width uint) float32 {
+	return float32(s.uint32()&(1<<width-1)) / float32(int32(1)<<width)
+}
+
+func (s *stream) float64() float64 {
+	return float64(bits.RotateLeft64(s.uint64(), 32)&(1<<52-1)) / (1 << 52)
+}
+
+// normals returns two normal numbers by the Box-Muller method, from two words, or from four if wide is set.
+func (s *stream) normals(wide bool) [2]float64 {
+	var u, angle float64
+	if wide {
+		u, angle = s.float64(), 2*math.Pi*s.float64()
+	} else {
+		u, angle = float64(s.fraction(23)), float64(float32(2*math.Pi*float64(s.fraction(23))))
+	}
+	radius := math.Sqrt(-2 * math.Log(max(u, 1e-7)))
+	sine, cosine := math.Sincos(angle)
+	return [2]float64{radius * sine, radius * cosine}
+}
