@@ -5,13 +5,17 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/core"
 	"github.com/trestle-ml/trestle/pkg/ops/elementwise"
 	"github.com/trestle-ml/trestle/pkg/ops/image"
+	"github.com/trestle-ml/trestle/pkg/ops/index"
 	"github.com/trestle-ml/trestle/pkg/ops/nn"
 	"github.com/trestle-ml/trestle/pkg/ops/random"
 	"github.com/trestle-ml/trestle/pkg/ops/reduce"
+	"github.com/trestle-ml/trestle/pkg/ops/variable"
 )
 
 var families = []family{
 	{"graph structure", core.Defs},
+	{"slicing, gathering and searching", index.Defs},
+	{"variables", variable.Defs},
 	{"elementwise", elementwise.Defs},
 	{"shapes and arrays", array.Defs},
 	{"reductions", reduce.Defs},

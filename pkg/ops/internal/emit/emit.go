@@ -160,3 +160,11 @@ func Evaluate(ctx context.Context, build func(b *hlo.Builder) []*hlo.Value) ([]*
 	}
 	return hlo.Evaluate(ctx, module)
 }
+
+// Position returns a constant index as an int32 if it fits in one, and otherwise as an int64.
+func Position(b *hlo.Builder, index int) *hlo.Value {
+	if index > math.MaxInt32 {
+		return b.Int(tensor.Int64, index)
+	}
+	return b.Int(tensor.Int32, index)
+}

@@ -1,0 +1,121 @@
+// Package index defines the ops that slice, gather, scatter, search and sort tensors.
+//
+// This package is internal to Trestle and may change in any release.
+package index
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/indexing"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// Defs returns the family's ops.
+func Defs() []op.Def {
+	return slices.Concat(sliceDefs(), gatherDefs(), scatterDefs(), partitionDefs(), searchDefs(), uniqueDefs())
+}
+
+func sliceDefs() []op.Def {
+	strided := func(name, first, last string, lower emit.Func, constants ...string) op.Def {
+		signature := fmt.Sprintf("%s(%s, %s%s) -> (output: T) %s", name, first, indexing.StridedInputs, last, indexing.StridedAttrs)
+		return emit.WithOffsets(emit.Def(signature, lower, constants...), indexing.StridedOffsets()...)
+	}
+	return []op.Def{
+		emit.WithOffsets(emit.Def("Slice(input: T, begin: Index, size: Index) -> (output: T) {T: type, Index: indices}",
+			read(indexing.SlicePart), "size"), "begin"),
+		strided("StridedSlice", "input: T", "", read(indexing.StridedPart)),
+		strided("StridedSliceGrad", "shape: Index", ", dy: T", stridedSliceGradient, "shape"),
+		strided("TensorStridedSliceUpdate", "input: T", ", value: T", stridedSliceUpdate),
+	}
+}
+
+func read(locate func(*op.Lowering, tensor.Shape) (*indexing.Part, error)) emit.Func {
+	return func(c *op.Lowering) (*hlo.Value, error) {
+		part, err := locate(c, c.In[0].Shape)
+		if err != nil {
+			return nil, err
+		}
+		return part.Read(c.In[0]), nil
+	}
+}
+
+func stridedSliceGradient(c *op.Lowering) (*hlo.Value, error) {
+	shape, err := emit.ConstShape(c, 0, c.OutTypes[0])
+	if err = cmp.Or(c.WantRanks(1), err); err != nil {
+		return nil, err
+	}
+	part, err := indexing.StridedPart(c, shape)
+	if err != nil {
+		return nil, err
+	}
+	if err := emit.WantShape(c, 4, part.Shape); err != nil {
+		return nil, err
+	}
+	return part.Embed(c.In[4], shape), nil
+}
+
+func stridedSliceUpdate(c *op.Lowering) (*hlo.Value, error) {
+	part, err := indexing.StridedPart(c, c.In[0].Shape)
+	if err != nil {
+		return nil, err
+	}
+	return part.Write(c.In[0], c.In[4]), nil
+}
+
+func gatherDefs() []op.Def {
+	return []op.Def{
+		emit.Def("Gather(params: Tparams, indices: Tindices) -> (output: Tparams) {Tparams: type, Tindices: indices}",
+			func(c *op.Lowering) (*hlo.Value, error) { return indexing.Gather(c.In[0], c.In[1], 0, 0) }),
+		emit.Def("GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams) "+
+			"{batch_dims: int = 0, Tparams: type, Tindices: int16|indices, Taxis: indices}",
+			func(c *op.Lowering) (*hlo.Value, error) {
+				return indexing.Gather(c.In[0], c.In[1], c.ConstInt(2), c.Int("batch_dims"))
+			}, "axis"),
+		emit.Def("GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) {Tparams: type, Tindices: int16|indices, "+indexing.PolicyAttr+"}",
+			func(c *op.Lowering) (*hlo.Value, error) { return indexing.GatherNd(c, c.In[0], c.In[1]) }),
+	}
+}
+
+func scatterDefs() []op.Def {
+	const result = " -> (output: T) {T: type, Tindices: int16|uint16|indices, " + indexing.PolicyAttr + "}"
+	defs := []op.Def{
+		emit.Def("ScatterNd(indices: Tindices, updates: T, shape: Tindices)"+result, scatterIntoZeros, "shape"),
+		emit.Def("ScatterNdNonAliasingAdd(input: T, indices: Tindices, updates: T)"+result, scatter(hlo.Add)),
+	}
+	for _, update := range indexing.Updates() {
+		defs = append(defs, emit.Def("TensorScatter"+update.Name+"(tensor: T, indices: Tindices, updates: T)"+result, scatter(update.Op)))
+	}
+	const inPlace = "(x: T, i: int32, v: T) -> (y: T) {T: type}"
+	return append(defs,
+		emit.Def("InplaceUpdate"+inPlace, updateRows(hlo.None)),
+		emit.Def("InplaceAdd"+inPlace, updateRows(hlo.Add)),
+		emit.Def("InplaceSub"+inPlace, updateRows(hlo.Subtract)))
+}
+
+func scatter(by hlo.Op) emit.Func {
+	return func(c *op.Lowering) (*hlo.Value, error) { return indexing.ScatterNd(c, by, c.In[0], c.In[1], c.In[2]) }
+}
+
+func scatterIntoZeros(c *op.Lowering) (*hlo.Value, error) {
+	shape, err := emit.ConstShape(c, 2, c.OutTypes[0])
+	if err != nil {
+		return nil, err
+	}
+	return indexing.ScatterNd(c, hlo.Add, c.B.Zeros(c.OutTypes[0], shape), c.In[0], c.In[1])
+}
+
+// updateRows takes row numbers modulo the number of rows.
+func updateRows(by hlo.Op) emit.Func {
+	return func(c *op.Lowering) (*hlo.Value, error) {
+		if err := cmp.Or(emit.WantMinRank(c, 0, 1), c.WantRanks(op.AnyRank, 1)); err != nil {
+			return nil, err
+		}
+		count := c.B.Int(tensor.Int32, c.In[0].Shape[0])
+		return indexing.ScatterRows(by, c.In[0], c.In[1].Apply(hlo.Remainder, count).Add(count).Apply(hlo.Remainder, count), c.In[2])
+	}
+}

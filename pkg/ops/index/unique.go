@@ -1,0 +1,150 @@
+package index
+
+import (
+	"encoding/binary"
+
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+func uniqueDefs() []op.Def {
+	const (
+		types      = "T: numbers|bool|string, out_idx: indices = int32"
+		plain      = " {" + types + "}"
+		alongAxis  = " {" + types + ", Taxis: indices = int64}"
+		results    = " -> (y: T, idx: out_idx)"
+		withCounts = " -> (y: T, idx: out_idx, count: out_idx)"
+	)
+	return []op.Def{
+		{Signature: "Unique(x: T)" + results + plain, Kernel: unique},
+		{Signature: "UniqueV2(x: T, axis: Taxis)" + results + alongAxis, Kernel: unique},
+		{Signature: "UniqueWithCounts(x: T)" + withCounts + plain, Kernel: unique},
+		{Signature: "UniqueWithCountsV2(x: T, axis: Taxis)" + withCounts + alongAxis, Kernel: unique},
+		{Signature: "ListDiff(x: T, y: T) -> (out: T, idx: out_idx)" + plain, Kernel: listDifference},
+	}
+}
+
+// grouping numbers the distinct values of a list in the order in which they first appear.
+type grouping struct {
+	groups []int // for each entry
+	firsts []int // for each group, the position of its first entry
+}
+
+// group relies on Go's equality, under which the zeros are the same and every NaN differs, as in TensorFlow.
+func group[T comparable](values []T) grouping {
+	g, seen := grouping{groups: make([]int, len(values))}, map[T]int{}
+	for i, value := range values {
+		number, found := seen[value]
+		if !found {
+			number = len(g.firsts)
+			seen[value], g.firsts = number, append(g.firsts, i)
+		}
+		g.groups[i] = number
+	}
+	return g
+}
+
+func groupElements(x *tensor.Tensor) grouping {
+	switch dtype := x.DType(); {
+	case dtype == tensor.String:
+		return group(tensor.Data[string](x))
+	case dtype.IsComplex():
+		return group(x.Complex128s())
+	case dtype.IsFloat():
+		return group(x.Float64s())
+	default:
+		return group(x.Int64s())
+	}
+}
+
+// groupSlices groups the slices along an axis, by the groups of their elements.
+func groupSlices(x *tensor.Tensor, axis int) grouping {
+	elements := groupElements(x)
+	if x.Rank() == 1 {
+		return elements
+	}
+	length, inner := x.Shape()[axis], x.Shape()[axis+1:].Size()
+	keys, key := make([]string, length), []byte{}
+	for i := range keys {
+		key = key[:0]
+		for start := i * inner; start < x.Len(); start += length * inner {
+			for _, number := range elements.groups[start : start+inner] {
+				key = binary.AppendUvarint(key, uint64(number))
+			}
+		}
+		keys[i] = string(key)
+	}
+	return group(keys)
+}
+
+// take returns the slices of x at the given positions along an axis.
+func take(x *tensor.Tensor, axis int, positions []int) *tensor.Tensor {
+	shape := x.Shape().Clone()
+	length, inner := shape[axis], shape[axis+1:].Size()
+	shape[axis] = len(positions)
+	result := tensor.New(x.DType(), shape)
+	for to, from, size := 0, 0, result.Len(); to < size; from += length * inner {
+		for _, position := range positions {
+			tensor.Copy(result, to, x, from+position*inner, inner)
+			to += inner
+		}
+	}
+	return result
+}
+
+func vector(dtype tensor.DType, values []int) *tensor.Tensor {
+	return tensor.FromInts(dtype, tensor.Shape{len(values)}, values)
+}
+
+func uniqueAxis(k *op.Call) (int, error) {
+	if len(k.In) == 1 || k.In[1].Shape().Equal(tensor.Shape{0}) {
+		return 0, k.WantRanks(1)
+	}
+	if !k.In[1].Shape().Equal(tensor.Shape{1}) {
+		return 0, status.Invalidf("the axis must be a vector of at most one element, got shape %v", k.In[1].Shape())
+	}
+	return op.Axis(k.In[1].Ints()[0], k.In[0].Rank())
+}
+
+func unique(k *op.Call) ([]*tensor.Tensor, error) {
+	axis, err := uniqueAxis(k)
+	if err != nil {
+		return nil, err
+	}
+	// An empty tensor may have a dimension that is longer than any list could be.
+	if err := tensor.CheckSize(tensor.String, k.In[0].Shape()[axis:axis+1]); err != nil {
+		return nil, err
+	}
+	g, indexType := groupSlices(k.In[0], axis), k.OutTypes[1]
+	outputs := []*tensor.Tensor{take(k.In[0], axis, g.firsts), vector(indexType, g.groups)}
+	if len(k.OutTypes) == len(outputs) {
+		return outputs, nil
+	}
+	counts := make([]int, len(g.firsts))
+	for _, number := range g.groups {
+		counts[number]++
+	}
+	return append(outputs, vector(indexType, counts)), nil
+}
+
+func listDifference(k *op.Call) ([]*tensor.Tensor, error) {
+	if err := k.WantRanks(1, 1); err != nil {
+		return nil, err
+	}
+	x, removed := k.In[0], k.In[1]
+	both, err := op.NewTensor(x.DType(), removed.Len()+x.Len())
+	if err != nil {
+		return nil, err
+	}
+	tensor.Copy(both, 0, removed, 0, removed.Len())
+	tensor.Copy(both, removed.Len(), x, 0, x.Len())
+	g := groupElements(both)
+	var kept []int
+	for i, number := range g.groups[removed.Len():] {
+		if g.firsts[number] >= removed.Len() {
+			kept = append(kept, i)
+		}
+	}
+	return op.Many(take(x, 0, kept), vector(k.OutTypes[1], kept))
+}
