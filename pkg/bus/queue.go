@@ -1,0 +1,202 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/trestle-ml/trestle/internal/span"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// The work queues.
+const (
+	intakeStream = "TRESTLE_INTAKE"
+	workStream   = "TRESTLE_WORK"
+)
+
+const (
+	// ackWait is how long the work of a lost replica waits for another.
+	ackWait = 10 * time.Second
+	// maxDeliveries sets aside work that keeps failing, or that kills whoever takes it.
+	maxDeliveries = 8
+)
+
+// QueueStreams describes the work queues, which must exist before anything is published.
+func QueueStreams() []jetstream.StreamConfig {
+	return []jetstream.StreamConfig{{
+		Name: intakeStream, Description: "Models that await an importer",
+		Subjects: []string{wire.Intake}, Retention: jetstream.WorkQueuePolicy,
+		// The stream's acknowledgement would race the importer's answer to a request.
+		NoAck: true,
+	}, {
+		Name: workStream, Description: "Graphs, fragments and plans that await the next service",
+		Subjects: []string{wire.QueuePrefix + ">"}, Retention: jetstream.WorkQueuePolicy,
+		SubjectTransform: &jetstream.SubjectTransformConfig{Source: wire.QueuePrefix + ">", Destination: wire.ChannelPrefix + ">"},
+		// The echo lets one plain subscription show every channel.
+		RePublish: &jetstream.RePublish{Source: ">", Destination: ">"},
+	}}
+}
+
+// Submit puts a submission in the intake queue. Sending the same one again within two minutes changes nothing.
+func (c *Conn) Submit(ctx context.Context, submission *wire.Submission) (err error) {
+	message := nats.NewMsg(wire.Intake)
+	message.Header.Set(jetstream.MsgIDHeader, submission.Job)
+	sending := startSending(ctx, wire.Importer, message)
+	defer func() { span.End(sending, err) }()
+	if message.Data, err = wire.Msgpack.Encode(submission); err != nil {
+		return err
+	}
+	return Do(ctx, func(context.Context) error { return c.NATS.PublishMsg(message) })
+}
+
+// Enqueue stores a task for a listener, and returns once the queue has it. A stage that runs twice enqueues once.
+func (c *Conn) Enqueue(ctx context.Context, listener string, task *wire.Task) (err error) {
+	message := nats.NewMsg(wire.Channel{Listener: listener, Job: task.Job, Number: task.Channel}.Queue())
+	message.Header.Set(jetstream.MsgIDHeader, message.Subject)
+	sending := startSending(ctx, listener, message)
+	defer func() { span.End(sending, err) }()
+	if message.Data, err = wire.Msgpack.Encode(task); err != nil {
+		return err
+	}
+	return Do(ctx, func(ctx context.Context) error {
+		_, err := c.JetStream.PublishMsg(ctx, message)
+		return err
+	})
+}
+
+// Worker takes the queued work of the connection's service. Any message may be delivered more than once.
+type Worker struct {
+	// Name is for spans.
+	Name string
+	// Limit is how many messages one replica works on at once.
+	Limit  int
+	Handle func(ctx context.Context, message *Message) error
+	// Fail records that a message is being dropped: its error is final, or it has been tried too often.
+	Fail func(ctx context.Context, message *Message, cause *status.Error) error
+}
+
+// Consume starts a worker, which runs until Drain or Close.
+func (c *Conn) Consume(ctx context.Context, worker Worker) error {
+	consumer, err := c.consumer(ctx)
+	if err != nil {
+		return err
+	}
+	taking, stop := context.WithCancel(c.alive)
+	c.onStop(stop)
+	slots := make(chan struct{}, worker.Limit)
+	c.workers.Go(func() {
+		for taking.Err() == nil {
+			if err := c.pull(taking, consumer, worker, slots); err != nil && taking.Err() == nil {
+				c.Logger.Warn("lost the work queue", "error", err)
+				_ = Retry(taking, 0, func() error { // it ends only with taking
+					_, err := c.consumer(taking)
+					return err
+				})
+			}
+		}
+	})
+	return nil
+}
+
+// consumer returns the durable consumer that all replicas of the service share.
+func (c *Conn) consumer(ctx context.Context) (consumer jetstream.Consumer, err error) {
+	stream, subject := workStream, wire.Channels(c.name)
+	if c.name == wire.Importer {
+		stream, subject = intakeStream, wire.Intake
+	}
+	err = Do(ctx, func(ctx context.Context) error {
+		consumer, err = c.JetStream.CreateOrUpdateConsumer(ctx, stream, jetstream.ConsumerConfig{
+			Durable: c.name, FilterSubject: subject, AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait,
+		})
+		return err
+	})
+	return consumer, err
+}
+
+// pull asks for one message whenever a slot is free, so that a backlog spreads over replicas by their capacity.
+func (c *Conn) pull(taking context.Context, consumer jetstream.Consumer, worker Worker, slots chan struct{}) error {
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(1), jetstream.PullExpiry(ackWait))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	defer context.AfterFunc(taking, messages.Drain)()
+	for {
+		select {
+		case slots <- struct{}{}:
+		case <-taking.Done():
+			return nil
+		}
+		delivery, err := messages.Next()
+		if err != nil {
+			<-slots
+			return err
+		}
+		c.workers.Go(func() {
+			defer func() { <-slots }()
+			c.process(worker, delivery)
+		})
+	}
+}
+
+// process handles one delivery and settles it. If the settlement is lost, the message just comes again.
+func (c *Conn) process(worker Worker, delivery jetstream.Msg) {
+	metadata, err := delivery.Metadata()
+	if err != nil {
+		_ = delivery.Term()
+		return
+	}
+	defer Every(ackWait/4, func() { _ = delivery.InProgress() })()
+	ctx, processing := c.startProcessing(worker.Name, delivery.Subject(), delivery.Headers())
+	processing.SetAttributes(attribute.Int64("trestle.queued_ms", time.Since(metadata.Timestamp).Milliseconds()))
+	message := &Message{
+		Subject: delivery.Subject(), Headers: telemetry.Headers(delivery.Headers()), Body: delivery.Data(),
+		Sequence: metadata.Sequence.Stream, Stored: metadata.Timestamp,
+	}
+	if metadata.NumDelivered > maxDeliveries {
+		err = status.Errorf(status.Internal, "the %s was stopped %d times while working on this", c.name, maxDeliveries)
+	} else {
+		err = guarded(func() error { return worker.Handle(ctx, message) })
+	}
+	defer span.End(processing, err)
+
+	switch {
+	case err == nil:
+		_ = delivery.Ack()
+	case c.alive.Err() != nil:
+		_ = delivery.Nak()
+	case status.CodeOf(err).Retryable() && metadata.NumDelivered < maxDeliveries:
+		_ = delivery.NakWithDelay(redeliveryDelay(metadata.NumDelivered))
+	default:
+		cause := c.report(ctx, err)
+		unrecorded := guarded(func() error { return worker.Fail(ctx, message, cause) })
+		if status.CodeOf(unrecorded).Retryable() {
+			_ = delivery.NakWithDelay(ackWait)
+			return
+		}
+		c.Logger.Warn("a load failed", "error", errors.Join(cause, unrecorded), "trace_id", telemetry.TraceID(ctx))
+		_ = delivery.Term()
+	}
+}
+
+func redeliveryDelay(deliveries uint64) (delay time.Duration) {
+	waits := Backoff(0)
+	waits.InitialInterval, waits.MaxInterval = 250*time.Millisecond, time.Minute
+	waits.Reset()
+	for range deliveries {
+		delay = waits.NextBackOff()
+	}
+	return delay
+}
+
+func guarded(work func() error) (err error) {
+	defer status.Recover(&err)
+	return work()
+}

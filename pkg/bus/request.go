@@ -1,0 +1,176 @@
+package bus
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/trestle-ml/trestle/internal/span"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+const (
+	// pulseInterval is how often a service shows that it is still at work on a request.
+	pulseInterval = 500 * time.Millisecond
+	// repeatAfter is the silence after which a request that can be repeated is sent again, and
+	// abandonAfter that after which any other fails. A wrong guess costs less for the first kind.
+	repeatAfter  = 4 * pulseInterval
+	abandonAfter = 20 * pulseInterval
+)
+
+// Request is a question for whichever replica of a service takes it.
+type Request struct {
+	Subject string
+	// Listener names the service in errors and spans.
+	Listener string
+	// Channel, if set, takes the place of Subject and Listener. Each attempt is a job of its own, so that answers
+	// cannot cross. Work on a channel has no effects, and is sent again if its listener falls silent.
+	Channel *wire.Channel
+	// Patience is how long to keep trying while the service is missing or busy.
+	Patience time.Duration
+}
+
+// Ask sends a message and decodes the reply into answer. An error in the reply is returned as the error.
+func (c *Conn) Ask(ctx context.Context, request Request, message wire.Message, answer wire.Answer) error {
+	body, err := wire.Msgpack.Encode(message)
+	if err != nil {
+		return err
+	}
+	return Retry(ctx, request.Patience, func() error {
+		reply, err := c.exchange(ctx, request, body)
+		if err != nil {
+			return err
+		}
+		*answer.Outcome() = wire.Reply{}
+		if err := wire.Decode(reply, answer); err != nil {
+			return err
+		}
+		if failure := answer.Outcome().Error; failure != nil {
+			return failure
+		}
+		return nil
+	})
+}
+
+// exchange makes one attempt at a request.
+func (c *Conn) exchange(ctx context.Context, request Request, body []byte) (reply []byte, err error) {
+	var l *line
+	if request.Channel == nil {
+		l, err = c.lines.take(c.NATS)
+	} else {
+		channel := *request.Channel
+		channel.Job = wire.NewToken()
+		request.Subject, request.Listener = channel.Args(), channel.Listener
+		l, err = openLine(c.NATS, channel.Retvals())
+	}
+	if err != nil {
+		return nil, translate(err)
+	}
+	defer func() { c.lines.release(l, err == nil && request.Channel == nil) }()
+
+	message := &nats.Msg{Subject: request.Subject, Reply: l.subscription.Subject, Data: body, Header: nats.Header{wire.PulseHeader: yes}}
+	if deadline, ok := ctx.Deadline(); ok {
+		message.Header.Set(wire.TimeoutHeader, strconv.FormatInt(time.Until(deadline).Milliseconds()+1, 10))
+	}
+	sending := startSending(ctx, request.Listener, message)
+	defer func() { span.End(sending, err) }()
+	if ctx.Err() != nil {
+		return nil, Ended(ctx, "the "+request.Listener)
+	}
+	withdraw, err := c.send(message, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer withdraw()
+	answer, err := c.await(ctx, l, request)
+	if err != nil {
+		return nil, err
+	}
+	return c.wholeBody(ctx, answer)
+}
+
+var yes = []string{"1"}
+
+// await returns the first message on a line that is not a pulse.
+func (c *Conn) await(ctx context.Context, l *line, request Request) (*nats.Msg, error) {
+	limit := abandonAfter
+	if request.Channel != nil {
+		limit = repeatAfter
+	}
+	defer l.silence.Stop()
+	for {
+		l.silence.Reset(limit)
+		select {
+		case message := <-l.messages:
+			if len(message.Data) > 0 {
+				return message, nil
+			}
+			if message.Header.Get("Status") == "503" {
+				return nil, status.Errorf(status.Unavailable, "no %s is running: %w", request.Listener, nats.ErrNoResponders)
+			}
+		case <-l.silence.C:
+			if request.Channel != nil {
+				return nil, status.Errorf(status.Unavailable, "no %s answered within %v", request.Listener, limit)
+			}
+			// The request may have had its effect, so the code must be one that is not retried.
+			return nil, status.Errorf(status.DeadlineExceeded, "the %s showed no sign of life for %v", request.Listener, limit)
+		case <-ctx.Done():
+			_ = c.NATS.Publish(wire.Cancel, []byte(l.subscription.Subject)) // if this is lost, the work just runs to its end
+			return nil, Ended(ctx, "the "+request.Listener)
+		case <-c.alive.Done():
+			return nil, translate(nats.ErrConnectionClosed)
+		}
+	}
+}
+
+// line is a reply subject with one request on it at a time. The connection's reader hands
+// replies straight to the waiting goroutine, which saves the hop that a shared inbox takes.
+type line struct {
+	subscription *nats.Subscription
+	messages     chan *nats.Msg
+	silence      *time.Timer
+}
+
+func openLine(conn *nats.Conn, subject string) (l *line, err error) {
+	// The room is for pulses that arrive while the asker is not being scheduled.
+	l = &line{messages: make(chan *nats.Msg, 64), silence: time.NewTimer(abandonAfter)}
+	l.subscription, err = conn.ChanSubscribe(subject, l.messages)
+	return l, err
+}
+
+// linePool keeps lines between requests.
+type linePool struct {
+	mu   sync.Mutex
+	idle []*line
+}
+
+const idleLines = 64
+
+func (p *linePool) take(conn *nats.Conn) (*line, error) {
+	p.mu.Lock()
+	if last := len(p.idle) - 1; last >= 0 {
+		l := p.idle[last]
+		p.idle = p.idle[:last]
+		p.mu.Unlock()
+		return l, nil
+	}
+	p.mu.Unlock()
+	return openLine(conn, conn.NewInbox())
+}
+
+// release keeps a line only if it is reusable: one whose request went unanswered could yet get that answer.
+func (p *linePool) release(l *line, reusable bool) {
+	p.mu.Lock()
+	keep := reusable && len(p.idle) < idleLines
+	if keep {
+		p.idle = append(p.idle, l)
+	}
+	p.mu.Unlock()
+	if !keep {
+		_ = l.subscription.Unsubscribe() // it fails only once the connection is closed
+	}
+}

@@ -1,0 +1,138 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// Call says what to run. With only Inputs, it runs the model's default signature.
+type Call struct {
+	// Inputs are named as the signature names them, or as tensors of the graph: "node" or "node:k".
+	Inputs map[string]*tensor.Tensor
+	// Signature names one of the model's signatures.
+	Signature string
+	// Fetches names the tensors to return in place of a signature's outputs, and Targets the nodes to run for their effects.
+	Fetches, Targets []string
+	// Version names a version of the model. Zero means the one that is serving.
+	Version int
+	// Profile asks for the cost of each kernel.
+	Profile bool
+}
+
+// Result is what a call returned.
+type Result struct {
+	// Outputs are keyed by the signature's names, or by each fetch as it was written.
+	Outputs map[string]*tensor.Tensor
+	// Version is the version of the model that answered.
+	Version int
+	// Kernels names the code that the executor runs, such as "avx2", or "go" for portable loops.
+	Kernels string
+	// TraceID finds the call in the deployment's traces and logs.
+	TraceID string
+	// Profile has an entry for each kernel that ran, if the call asked for it.
+	Profile []Sample
+}
+
+// Sample is what one kernel cost over a whole call.
+type Sample struct {
+	// Node and Op name the graph node that does most of the kernel's work.
+	Node   string        `json:"node"`
+	Op     string        `json:"op"`
+	Kernel string        `json:"kernel"`
+	Runs   int           `json:"runs"`
+	Time   time.Duration `json:"nanoseconds"`
+	Flops  int64         `json:"flops"`
+}
+
+func (c *Call) message() *wire.Call {
+	return &wire.Call{Inputs: c.Inputs, Signature: c.Signature, Fetches: c.Fetches, Targets: c.Targets, Version: c.Version, Profile: c.Profile}
+}
+
+// Call runs a loaded model. The executor stops when ctx ends, or after ten minutes if it has no deadline.
+// A call that no executor has started, because none is there or all are busy, is retried for two seconds.
+func (c *Client) Call(ctx context.Context, model string, call Call) (*Result, error) {
+	if err := wire.CheckName(model); err != nil {
+		return nil, err
+	}
+	var answer wire.Result
+	request := bus.Request{Subject: wire.RunPrefix + wire.Escape(model), Listener: wire.Executor, Patience: bus.Patience}
+	if err := c.conn.Ask(ctx, request, call.message(), &answer); err != nil {
+		return nil, typed(err)
+	}
+	result := &Result{Outputs: answer.Outputs, Version: answer.Version, Kernels: answer.Kernels, TraceID: answer.TraceID}
+	if result.Outputs == nil {
+		result.Outputs = map[string]*tensor.Tensor{}
+	}
+	for _, s := range answer.Profile {
+		result.Profile = append(result.Profile, Sample{s.Node, s.Op, s.Kernel, s.Runs, time.Duration(s.Nanoseconds), s.Flops})
+	}
+	return result, nil
+}
+
+// Plan says where the nodes of a call run.
+type Plan struct {
+	// Signature is empty for a call that names its own fetches.
+	Signature string `json:"signature,omitempty"`
+	// Fragments are the pieces that the graph was cut into. A fragment's index is the number of its channel.
+	Fragments  []Fragment  `json:"fragments"`
+	Placements []Placement `json:"placements"`
+}
+
+// Fragment is a piece of a graph that is compiled, or interpreted on the host, as a whole.
+type Fragment struct {
+	// Key is the hash of its contents.
+	Key  string `json:"key"`
+	Host bool   `json:"host"`
+	// Local is set on a host fragment that uses the model's state or files, and so stays on the executor that holds them.
+	Local bool `json:"local"`
+	// Static is set if the signature decides all its shapes. Other fragments are compiled for each new shape that calls bring.
+	Static bool `json:"static"`
+}
+
+// Placement says where one node runs, and why.
+type Placement struct {
+	Node string `json:"node"`
+	Op   string `json:"op"`
+	// Host is set if the node is not compiled.
+	Host bool `json:"host"`
+	// Fragment is an index in Plan.Fragments, or -1 for a step of the plan itself.
+	Fragment int `json:"fragment"`
+	// Reason says why the node is not compiled, and Remedy what would change that.
+	Reason string `json:"reason,omitempty"`
+	Remedy string `json:"remedy,omitempty"`
+}
+
+// Explain returns the plan of a call without running it. Only the names of the inputs matter, so their
+// tensors may be nil; with no inputs at all, the signature's are taken to be fed.
+func (c *Client) Explain(ctx context.Context, model string, call Call) (*Plan, error) {
+	if err := wire.CheckName(model); err != nil {
+		return nil, err
+	}
+	message := call.message()
+	message.Inputs = wire.Tensors{}
+	for name := range call.Inputs {
+		message.Inputs[name] = nil
+	}
+	var answer wire.Explanation
+	request := bus.Request{Subject: wire.ExplainPrefix + wire.Escape(model), Listener: wire.Clusterer, Patience: bus.Patience}
+	if err := c.conn.Ask(ctx, request, message, &answer); err != nil {
+		return nil, typed(err)
+	}
+	return &Plan{
+		Signature:  answer.Signature,
+		Fragments:  mapped(answer.Fragments, func(f wire.Fragment) Fragment { return Fragment(f) }),
+		Placements: mapped(answer.Placements, func(p wire.Placement) Placement { return Placement(p) }),
+	}, nil
+}
+
+func mapped[From, To any](values []From, convert func(From) To) []To {
+	converted := make([]To, len(values))
+	for i, value := range values {
+		converted[i] = convert(value)
+	}
+	return converted
+}

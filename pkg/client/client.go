@@ -1,0 +1,59 @@
+// Package client loads TensorFlow models into a Trestle deployment and calls them.
+//
+// Connect joins a deployment's bus; package stack starts one in this process and hands out a Client for it.
+// Every error is a *status.Error, for errors.As. If a context carries an OpenTelemetry span, the services' spans join its trace.
+package client
+
+import (
+	"context"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// Client is a connection to a deployment. It is safe for concurrent use, and one serves a whole program.
+type Client struct {
+	conn *bus.Conn
+
+	mu    sync.Mutex
+	store *store.Store
+}
+
+// Connect joins the bus at a URL such as "nats://127.0.0.1:4222". The options are for credentials, TLS and the like.
+func Connect(ctx context.Context, url string, options ...nats.Option) (*Client, error) {
+	options = append([]nats.Option{nats.CustomInboxPrefix(wire.InboxPrefix)}, options...)
+	conn, err := bus.Connect(ctx, bus.Config{URL: url, Options: options, Name: "client"})
+	if err != nil {
+		return nil, typed(err)
+	}
+	return &Client{conn: conn}, nil
+}
+
+// Close leaves the bus, and ends the calls that are waiting. Loaded models stay loaded.
+func (c *Client) Close() error {
+	c.conn.Close()
+	return nil
+}
+
+// openStore is lazy, since a client that only makes calls needs no access to JetStream.
+func (c *Client) openStore(ctx context.Context) (_ *store.Store, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.store == nil {
+		c.store, err = store.Open(ctx, c.conn)
+	}
+	return c.store, err
+}
+
+// typed keeps the package's promise about the type of its errors.
+func typed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return status.From(err)
+}

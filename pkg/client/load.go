@@ -1,0 +1,212 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"time"
+
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/tffile/layout"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// Source is where a model's files come from. Make one with Path, Bytes or FS.
+type Source struct {
+	list func() ([]sourceFile, error)
+}
+
+type sourceFile struct {
+	name string
+	size int64
+	open func() (io.ReadCloser, error)
+}
+
+// Path is a SavedModel's folder, a GraphDef, or an archive of either, on this machine.
+func Path(path string) Source {
+	return Source{func() ([]sourceFile, error) { return sourceFiles(layout.FromPath(path)) }}
+}
+
+// FS is the model at name in a file system such as an embed.FS: a file, a folder, or "." for the root.
+func FS(fsys fs.FS, name string) Source {
+	return Source{func() ([]sourceFile, error) { return sourceFiles(layout.FromFS(fsys, name)) }}
+}
+
+// Bytes is a GraphDef, binary or text, or a zip or tar archive of a SavedModel.
+func Bytes(data []byte) Source {
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }
+	return Source{func() ([]sourceFile, error) { return []sourceFile{{size: int64(len(data)), open: open}}, nil }}
+}
+
+func sourceFiles(files []layout.File, err error) ([]sourceFile, error) {
+	return mapped(files, func(f layout.File) sourceFile {
+		return sourceFile{f.Name, f.Size, func() (io.ReadCloser, error) { return f.Open() }}
+	}), err
+}
+
+// LoadOptions are the choices of a load. The zero value suits most models.
+type LoadOptions struct {
+	// Tags picks one of a SavedModel's graphs. The default is "serve".
+	Tags []string
+	// Host lists patterns of node names and op types that are to run on the host, uncompiled.
+	Host []string
+	// Progress, if set, is told how the load is going, on the goroutine that called Load.
+	Progress func(Progress)
+}
+
+// Progress is how far a load has come.
+type Progress struct {
+	State State
+	// Done and Total count bytes while Uploading and fragments while Lowering.
+	Done, Total int64
+}
+
+// Load submits a model under a name and waits until it can be called. A name that is in use gets a new version,
+// and calls switch to it only once it is ready. A signature that cannot run does not fail the load, but has a Warning.
+// If ctx ends after the files have been sent, the load goes on without the caller.
+func (c *Client) Load(ctx context.Context, name string, source Source, options LoadOptions) (*Model, error) {
+	model, err := c.load(ctx, name, source, options)
+	if err != nil {
+		return nil, typed(err)
+	}
+	if model.Error != nil {
+		return nil, model.Error
+	}
+	return model, nil
+}
+
+// Inspect describes a model without leaving it loaded. If it can be read but not initialised, Error says why.
+func (c *Client) Inspect(ctx context.Context, source Source, options LoadOptions) (*Model, error) {
+	name := "inspect-" + wire.NewToken()
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), bus.Patience)
+		defer cancel()
+		_ = c.Unload(ctx, name) // a load that failed early has left nothing
+	}()
+	model, err := c.load(ctx, name, source, options)
+	if err != nil {
+		return nil, typed(err)
+	}
+	if model.Error != nil && model.FileBytes == 0 {
+		return nil, model.Error
+	}
+	model.Name, model.Version, model.Serving = "", 0, false
+	return model, nil
+}
+
+func (c *Client) load(ctx context.Context, name string, source Source, options LoadOptions) (*Model, error) {
+	if err := wire.CheckName(name); err != nil {
+		return nil, err
+	}
+	if source.list == nil {
+		return nil, status.Invalidf("the model has no source").WithHint("make one with Path, Bytes or FS")
+	}
+	if options.Progress == nil {
+		options.Progress = func(Progress) {}
+	}
+	files, err := source.list()
+	if err != nil {
+		return nil, err
+	}
+	s, err := c.openStore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	submission := &wire.Submission{Model: name, Job: wire.NewToken(), Tags: options.Tags, Host: options.Host}
+	if submission.Files, err = upload(ctx, s, files, options.Progress); err != nil {
+		return nil, err
+	}
+	record, err := c.submit(ctx, s, submission, options.Progress)
+	if err != nil {
+		return nil, err
+	}
+	return describe(ctx, s, record, record.Job(submission.Job))
+}
+
+// submit sends a submission and waits for its version to settle. The intake queue does not acknowledge, so
+// the submission is repeated until an importer shows it, for as long as the queue recognises repeats.
+func (c *Client) submit(ctx context.Context, s *store.Store, submission *wire.Submission, progress func(Progress)) (*wire.Model, error) {
+	const repeatEvery, repeatFor = 2 * time.Second, time.Minute
+	var last time.Time
+	start, reached := time.Now(), Queued
+	record, err := s.AwaitJob(ctx, submission.Model, submission.Job, func(version *wire.Version) error {
+		if version != nil {
+			step := Progress{State: State(version.State)}
+			if reached = step.State; reached == Lowering {
+				step.Done, step.Total = int64(version.Fragments-len(version.Pending)), int64(version.Fragments)
+			}
+			progress(step)
+			return nil
+		}
+		if !last.IsZero() && (time.Since(last) < repeatEvery || time.Since(start) > repeatFor) {
+			return nil
+		}
+		progress(Progress{State: Queued})
+		err := c.conn.Submit(ctx, submission)
+		if err == nil {
+			last = time.Now()
+		}
+		return err
+	})
+	if service := awaitedService[reached]; service != "" && errors.Is(err, context.DeadlineExceeded) {
+		return nil, status.From(err).WithHint("it is still %s: check that the %s is running", reached, service)
+	}
+	return record, err
+}
+
+var awaitedService = map[State]string{
+	Queued: wire.Importer, Importing: wire.Importer, Clustering: wire.Clusterer, Lowering: wire.Lowerer, Initialising: wire.Executor,
+}
+
+// upload stores each file as an object. If one fails, it takes back the others.
+func upload(ctx context.Context, s *store.Store, files []sourceFile, progress func(Progress)) (uploaded []wire.File, err error) {
+	counter := &countingReader{report: progress, progress: Progress{State: Uploading}}
+	for _, file := range files {
+		counter.progress.Total += file.size
+	}
+	for _, file := range files {
+		object, err := counter.upload(ctx, s, file)
+		if err != nil {
+			for _, earlier := range uploaded {
+				s.Discard(context.WithoutCancel(ctx), earlier.Object)
+			}
+			return nil, err
+		}
+		uploaded = append(uploaded, wire.File{Path: file.name, Object: object})
+	}
+	return uploaded, nil
+}
+
+// countingReader reads one file after another, and reports their bytes together.
+type countingReader struct {
+	name     string
+	file     io.Reader
+	progress Progress
+	report   func(Progress)
+}
+
+func (r *countingReader) upload(ctx context.Context, s *store.Store, file sourceFile) (object string, err error) {
+	opened, err := file.open()
+	if err != nil {
+		return "", status.Invalidf("cannot read %s: %w", file.name, err)
+	}
+	defer opened.Close()
+	r.name, r.file = file.name, opened
+	return s.Upload(ctx, r)
+}
+
+func (r *countingReader) Read(into []byte) (int, error) {
+	n, err := r.file.Read(into)
+	if n > 0 {
+		r.progress.Done += int64(n)
+		r.report(r.progress)
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return n, status.Invalidf("cannot read %s: %w", r.name, err)
+	}
+	return n, err
+}

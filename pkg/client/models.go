@@ -1,0 +1,149 @@
+package client
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// State says how far a version of a model has come.
+type State string
+
+// The states, in the order that a load passes through them. The first two are seen only in its Progress.
+const (
+	Uploading    State = "uploading"
+	Queued       State = "queued"
+	Importing          = State(wire.Importing)
+	Clustering         = State(wire.Clustering)
+	Lowering           = State(wire.Lowering)
+	Initialising       = State(wire.Initialising)
+	Ready              = State(wire.Ready)
+	Failed             = State(wire.Failed)
+)
+
+// Model describes one version of a model. Its signatures and sizes are known once it has been imported.
+type Model struct {
+	Name    string `json:"name"`
+	Version int    `json:"version"`
+	State   State  `json:"state"`
+	// Serving is set on the version that calls reach unless they name another.
+	Serving bool `json:"serving"`
+	// Error says why the version failed to load.
+	Error     *status.Error `json:"error,omitempty"`
+	Submitted time.Time     `json:"submitted"`
+	// TraceID finds the load in the deployment's traces and logs.
+	TraceID    string      `json:"trace_id,omitempty"`
+	Signatures []Signature `json:"signatures"`
+	// Unsupported lists every op in the graph that Trestle lacks, whether or not a signature needs it.
+	Unsupported []string `json:"unsupported,omitempty"`
+	Nodes       int      `json:"nodes"`
+	Functions   int      `json:"functions"`
+	FileBytes   int64    `json:"file_bytes"`
+	WeightBytes int64    `json:"weight_bytes"`
+}
+
+// Signature is a named way to call a model.
+type Signature struct {
+	Name string `json:"name"`
+	// Method is a SavedModel's method name, such as "tensorflow/serving/predict".
+	Method  string     `json:"method,omitempty"`
+	Inputs  []Endpoint `json:"inputs"`
+	Outputs []Endpoint `json:"outputs"`
+	// Warning says why the signature cannot run as the model was loaded, and is nil if it can.
+	Warning *status.Error `json:"warning,omitempty"`
+}
+
+// Endpoint is an input or an output of a signature, as the model declares it.
+type Endpoint struct {
+	Name string `json:"name"`
+	// Tensor is its name in the graph, "node:k".
+	Tensor string `json:"tensor"`
+	// DType is a name such as "float32", or empty if the model does not say.
+	DType string `json:"dtype"`
+	// Shape has -1 for a dimension that may vary.
+	Shape       []int `json:"shape"`
+	UnknownRank bool  `json:"unknown_rank,omitempty"`
+}
+
+// Models lists the catalogue by name and version: each model's serving version, and those submitted after it.
+func (c *Client) Models(ctx context.Context) ([]*Model, error) {
+	s, err := c.openStore(ctx)
+	if err != nil {
+		return nil, typed(err)
+	}
+	records, err := s.Models(ctx)
+	if err != nil {
+		return nil, typed(err)
+	}
+	models := []*Model{}
+	for _, record := range records {
+		for _, version := range record.Versions {
+			if version.Number < record.Serving {
+				continue
+			}
+			model, err := describe(ctx, s, record, version)
+			if err != nil {
+				return nil, typed(err)
+			}
+			models = append(models, model)
+		}
+	}
+	return models, nil
+}
+
+// Model describes the version of a model that is serving, or its newest if none is.
+func (c *Client) Model(ctx context.Context, name string) (*Model, error) {
+	s, err := c.openStore(ctx)
+	if err != nil {
+		return nil, typed(err)
+	}
+	record, err := s.Model(ctx, name)
+	if err != nil {
+		return nil, typed(err)
+	}
+	if record == nil {
+		return nil, wire.NoModel(name)
+	}
+	model, err := describe(ctx, s, record, record.Current())
+	return model, typed(err)
+}
+
+// Unload removes a model with all its versions and state. Calls that are running finish.
+func (c *Client) Unload(ctx context.Context, name string) error {
+	s, err := c.openStore(ctx)
+	if err != nil {
+		return typed(err)
+	}
+	return typed(s.Remove(ctx, name))
+}
+
+func describe(ctx context.Context, s *store.Store, record *wire.Model, version *wire.Version) (*Model, error) {
+	manifest := new(wire.Manifest)
+	if version.Manifest != "" {
+		var err error
+		if manifest, err = store.Load[wire.Manifest](ctx, s, version.Manifest); err != nil {
+			return nil, err
+		}
+	}
+	endpoint := func(e wire.Endpoint) Endpoint {
+		e.Shape = append([]int{}, e.Shape...)
+		return Endpoint(e)
+	}
+	signatures := mapped(manifest.Signatures, func(s wire.Signature) Signature {
+		signature := Signature{Name: s.Name, Method: s.Method, Inputs: mapped(s.Inputs, endpoint), Outputs: mapped(s.Outputs, endpoint)}
+		if i := slices.IndexFunc(version.Warnings, func(w wire.Warning) bool { return w.Signature == s.Name }); i >= 0 {
+			signature.Warning = version.Warnings[i].Error
+		}
+		return signature
+	})
+	return &Model{
+		Name: record.Name, Version: version.Number, State: State(version.State), Serving: version.Number == record.Serving,
+		Error: version.Error, Submitted: version.Submitted, TraceID: version.TraceID,
+		Signatures: signatures, Unsupported: version.Unsupported,
+		Nodes: manifest.Nodes, Functions: manifest.Functions, FileBytes: manifest.FileBytes, WeightBytes: manifest.WeightBytes,
+	}, nil
+}

@@ -1,0 +1,108 @@
+package stack
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/trestle-ml/trestle/pkg/status"
+)
+
+const (
+	// maxPayload lets any NATS client publish a sizeable graph as one message.
+	maxPayload = 32 << 20
+	startTime  = time.Minute
+)
+
+// startServer runs a NATS server in this process. Without a data folder it keeps everything in memory.
+func startServer(listen, dataDir string, logger *slog.Logger) (*server.Server, error) {
+	options := &server.Options{
+		ServerName: "trestle", NoSigs: true, DontListen: listen == "", MaxPayload: maxPayload, MaxPending: 8 * maxPayload,
+		JetStream: true, DisableJetStreamBanner: true, StoreDir: dataDir, SyncAlways: dataDir != "",
+	}
+	var err error
+	if listen != "" {
+		if options.Host, options.Port, err = parseAddress(listen); err != nil {
+			return nil, err
+		}
+	}
+	if dataDir == "" {
+		if options.StoreDir, err = scratchFolder(); err != nil {
+			return nil, err
+		}
+		defer os.RemoveAll(options.StoreDir)
+	}
+	embedded, err := server.NewServer(options)
+	if err != nil {
+		return nil, status.Invalidf("cannot set up the bus: %w", err)
+	}
+	log := &serverLog{logger: logger.With("service", "nats")}
+	embedded.SetLoggerV2(log, false, false, false)
+	embedded.Start()
+	for start := time.Now(); !embedded.ReadyForConnections(time.Microsecond) || log.failure() != nil; time.Sleep(200 * time.Microsecond) {
+		if err = log.failure(); err == nil && time.Since(start) > startTime {
+			err = errors.New("it took too long")
+		}
+		if err != nil {
+			embedded.Shutdown()
+			return nil, status.Errorf(status.Unavailable, "cannot start the bus: %w", err)
+		}
+	}
+	return embedded, nil
+}
+
+func parseAddress(address string) (host string, port int, err error) {
+	host, digits, err := net.SplitHostPort(address)
+	number, portErr := strconv.ParseUint(digits, 10, 16)
+	if err != nil || portErr != nil {
+		return "", 0, status.Invalidf("the address to listen on must be HOST:PORT, got %q", address)
+	}
+	if number == 0 {
+		return host, server.RANDOM_PORT, nil
+	}
+	return host, int(number), nil
+}
+
+// scratchFolder makes the empty folder that JetStream insists on while it starts, even if it is to store nothing
+// there. Where every disk is read-only, as in a hardened container, shared memory serves.
+func scratchFolder() (folder string, err error) {
+	for _, parent := range []string{os.TempDir(), "/dev/shm", os.Getenv("XDG_RUNTIME_DIR"), "."} {
+		if folder, err = os.MkdirTemp(parent, "trestle-"); err == nil {
+			return folder, nil
+		}
+	}
+	return "", status.Errorf(status.Unavailable, "the bus needs to make an empty folder while it starts, and can make none").
+		WithHint("set TMPDIR to a folder in memory")
+}
+
+// serverLog passes on what the server says, and keeps the reason if it cannot start.
+type serverLog struct {
+	logger *slog.Logger
+	mu     sync.Mutex
+	fatal  error
+}
+
+func (l *serverLog) failure() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.fatal
+}
+
+func (l *serverLog) Fatalf(format string, args ...any) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.fatal = fmt.Errorf(format, args...)
+}
+
+func (l *serverLog) Errorf(format string, args ...any)  { l.logger.Error(fmt.Sprintf(format, args...)) }
+func (l *serverLog) Warnf(format string, args ...any)   { l.logger.Warn(fmt.Sprintf(format, args...)) }
+func (l *serverLog) Noticef(format string, args ...any) { l.logger.Debug(fmt.Sprintf(format, args...)) }
+func (l *serverLog) Debugf(string, ...any)              {}
+func (l *serverLog) Tracef(string, ...any)              {}

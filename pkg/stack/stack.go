@@ -1,0 +1,193 @@
+// Package stack runs Trestle's services in this process, on a bus of their own or on one that exists.
+//
+// With the zero Config, Start gives a private deployment that opens no port, keeps everything in memory,
+// and installs no signal handler or global telemetry. Spans are exported if the standard OTEL_* variables
+// name a collector.
+package stack
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// Service names one of Trestle's services.
+type Service string
+
+// The services, in the order that a model passes through them.
+const (
+	Importer  Service = wire.Importer
+	Clusterer Service = wire.Clusterer
+	Lowerer   Service = wire.Lowerer
+	Executor  Service = wire.Executor
+)
+
+// Services returns all the services.
+func Services() []Service { return []Service{Importer, Clusterer, Lowerer, Executor} }
+
+// Role says which work an executor takes. The zero value takes both kinds.
+type Role string
+
+const (
+	// Device takes calls, and sends their stateless host work to other executors.
+	Device Role = "device"
+	// Host takes only the host work of Device executors.
+	Host Role = "host"
+)
+
+// Config says what to run, and on which bus.
+type Config struct {
+	// Services lists the services to run. None means all.
+	Services []Service
+	Role     Role
+
+	// Server is the URL of a NATS server with JetStream to join. Without one, the stack embeds its own.
+	Server string
+	// NATS holds options for the connections to Server, such as credentials.
+	NATS []nats.Option
+	// Listen is the HOST:PORT on which the embedded server accepts other processes; port 0 picks a free one.
+	Listen string
+	// DataDir is where the embedded server keeps models across restarts. Without one they are kept in memory.
+	DataDir string
+
+	// Logger hears of failures that no caller is told of. The default discards them.
+	Logger *slog.Logger
+}
+
+func (c *Config) check() error {
+	for _, service := range c.Services {
+		if !slices.Contains(Services(), service) {
+			return status.Invalidf("there is no service %q: there are %s", service, strings.Join([]string{wire.Importer, wire.Clusterer, wire.Lowerer, wire.Executor}, ", "))
+		}
+	}
+	if c.Role != "" && c.Role != Device && c.Role != Host {
+		return status.Invalidf("an executor's role is %q or %q, got %q", Device, Host, c.Role)
+	}
+	if c.Server != "" && (c.Listen != "" || c.DataDir != "") {
+		return status.Invalidf("a stack that joins a server has none of its own to give an address or a data folder")
+	}
+	return nil
+}
+
+// Stack is a set of running services. It is safe for concurrent use.
+type Stack struct {
+	config   Config
+	server   *server.Server
+	tracing  *telemetry.Tracing
+	replicas []*replica
+	client   *client.Client
+
+	draining chan struct{}
+	drain    sync.Once
+	close    func() error
+}
+
+// Start returns once the services are taking work. It waits for a Server that is not up yet, until ctx ends.
+// After that ctx does not matter: the stack runs until Close.
+func Start(ctx context.Context, config Config) (*Stack, error) {
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	if config.Logger == nil {
+		config.Logger = slog.New(slog.DiscardHandler)
+	}
+	s := &Stack{config: config, draining: make(chan struct{})}
+	s.close = sync.OnceValue(s.stop)
+	if err := s.start(ctx); err != nil {
+		return nil, status.From(errors.Join(err, s.Close()))
+	}
+	return s, nil
+}
+
+func (s *Stack) start(ctx context.Context) (err error) {
+	config := &s.config
+	if s.tracing, err = telemetry.FromEnvironment(ctx, config.Logger); err != nil {
+		return err
+	}
+	if config.Server == "" {
+		if s.server, err = startServer(config.Listen, config.DataDir, config.Logger); err != nil {
+			return err
+		}
+		config.NATS = []nats.Option{nats.InProcessServer(s.server)}
+	}
+	for _, service := range Services() {
+		if len(config.Services) == 0 || slices.Contains(config.Services, service) {
+			if err := s.startReplica(ctx, service); err != nil {
+				return err
+			}
+		}
+	}
+	s.client, err = client.Connect(ctx, config.Server, config.NATS...)
+	return err
+}
+
+// Client returns a client of the stack's bus. Close closes it.
+func (s *Stack) Client() *client.Client { return s.client }
+
+// URL returns the address at which other processes can join the bus, or "" if it is private.
+func (s *Stack) URL() string {
+	if s.config.Listen == "" {
+		return s.config.Server
+	}
+	return s.server.ClientURL()
+}
+
+// Ready returns nil if every service is taking work and can reach the catalogue. It suits a health check.
+func (s *Stack) Ready(ctx context.Context) error {
+	select {
+	case <-s.draining:
+		return status.Errorf(status.Unavailable, "the services are stopping")
+	default:
+	}
+	for _, r := range s.replicas {
+		if err := errors.Join(r.conn.Ping(ctx), r.store.Ping(ctx)); err != nil {
+			return status.From(err)
+		}
+	}
+	return nil
+}
+
+// Drain stops taking work, and waits until the work in hand is done or ctx ends. Call Close after it.
+func (s *Stack) Drain(ctx context.Context) error {
+	s.drain.Do(func() { close(s.draining) })
+	// The executor goes first, as the calls that it is finishing may need the others.
+	for _, r := range slices.Backward(s.replicas) {
+		if err := r.conn.Drain(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close cancels the work in hand, and frees everything that the stack holds. Queued work stays queued.
+func (s *Stack) Close() error { return s.close() }
+
+func (s *Stack) stop() (err error) {
+	s.drain.Do(func() { close(s.draining) })
+	if s.client != nil {
+		err = s.client.Close()
+	}
+	for _, r := range slices.Backward(s.replicas) {
+		r.conn.Close()
+		if r.free != nil {
+			err = errors.Join(err, r.free())
+		}
+	}
+	if s.server != nil {
+		s.server.Shutdown()
+		s.server.WaitForShutdown()
+	}
+	s.tracing.Close()
+	return err
+}

@@ -1,0 +1,40 @@
+package store
+
+import (
+	"slices"
+	"sync"
+)
+
+// recent holds the few values that were used last.
+type recent[K comparable, V any] struct {
+	limit   int
+	mu      sync.Mutex
+	entries []entry[K, V] // the latest last
+}
+
+type entry[K comparable, V any] struct {
+	key   K
+	value V
+}
+
+func (r *recent[K, V]) get(key K) (value V, found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i := slices.IndexFunc(r.entries, func(e entry[K, V]) bool { return e.key == key })
+	if i < 0 {
+		return value, false
+	}
+	hit := r.entries[i]
+	r.entries = append(slices.Delete(r.entries, i, i+1), hit)
+	return hit.value, true
+}
+
+func (r *recent[K, V]) put(key K, value V) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.entries = slices.DeleteFunc(r.entries, func(e entry[K, V]) bool { return e.key == key })
+	if len(r.entries) >= r.limit {
+		r.entries = slices.Delete(r.entries, 0, 1)
+	}
+	r.entries = append(r.entries, entry[K, V]{key, value})
+}

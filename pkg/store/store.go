@@ -1,0 +1,148 @@
+// Package store keeps what Trestle knows in JetStream: the files of models, the artefacts made from
+// them, a bounded cache of plans and programs, and the catalogue that gives them names.
+//
+// This package is internal to Trestle and may change in any release.
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// Names in JetStream.
+const (
+	uploadsBucket   = "trestle-uploads"
+	leasesBucket    = "trestle-leases"
+	catalogueBucket = "trestle-catalogue"
+	artefactsStream = "TRESTLE_ARTEFACTS"
+	artefactsPrefix = "trestle.store.artefact."
+	cacheStream     = "TRESTLE_CACHE"
+	cachePrefix     = "trestle.store.cache."
+)
+
+const (
+	defaultCacheBytes = 256 << 20
+	// leaseTime is how long the others wait for a replica that died while building something.
+	leaseTime = 5 * time.Second
+)
+
+// Config says how to create what is missing. What exists is left as it is, so operators may tune it.
+type Config struct {
+	// Memory keeps everything off the disk.
+	Memory bool
+	// CacheBytes bounds the stored plans and programs. The default is 256 MiB.
+	CacheBytes int64
+}
+
+// Store is one connection's way to the stored data. It is safe for concurrent use.
+type Store struct {
+	conn      *bus.Conn
+	catalogue jetstream.KeyValue
+	leases    jetstream.KeyValue
+	uploads   jetstream.ObjectStore
+	chunks    *chunkReader
+	artefacts shelf
+	cache     shelf
+	blobs     recent[string, *blobIndex]
+}
+
+// Create makes every stream and bucket that is missing. The catalogue comes last, so that whoever
+// finds it knows that submissions will be kept.
+func Create(ctx context.Context, conn *bus.Conn, config Config) error {
+	js, storage := conn.JetStream, jetstream.FileStorage
+	if config.Memory {
+		storage = jetstream.MemoryStorage
+	}
+	if config.CacheBytes == 0 {
+		config.CacheBytes = defaultCacheBytes
+	}
+	var steps []func(context.Context) error
+	for _, stream := range append(bus.QueueStreams(),
+		shelfStream(artefactsStream, artefactsPrefix, "Graphs and fragments, by content hash", -1),
+		shelfStream(cacheStream, cachePrefix, "Plans and programs, which can be made again", config.CacheBytes),
+	) {
+		stream.Storage = storage
+		steps = append(steps, creating(js.CreateStream, stream))
+	}
+	steps = append(steps,
+		creating(js.CreateObjectStore, jetstream.ObjectStoreConfig{Bucket: uploadsBucket, Description: "The files of models", Storage: storage}),
+		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
+			Bucket: leasesBucket, Description: "What is being compiled", Storage: jetstream.MemoryStorage, TTL: leaseTime,
+		}),
+		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
+			Bucket: catalogueBucket, Description: "Models and their versions", Storage: storage,
+			RePublish: &jetstream.RePublish{Source: "$KV." + catalogueBucket + ".*", Destination: wire.ChangePrefix + "{{wildcard(1)}}"},
+		}))
+	for _, step := range steps {
+		if err := bus.Do(ctx, step); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func creating[C, R any](create func(context.Context, C) (R, error), config C) func(context.Context) error {
+	return func(ctx context.Context) error {
+		_, err := create(ctx, config)
+		if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) || errors.Is(err, jetstream.ErrBucketExists) {
+			return nil
+		}
+		return withoutJetStream(err)
+	}
+}
+
+func withoutJetStream(err error) error {
+	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+		return status.Errorf(status.Unavailable, "the NATS server has no JetStream").WithHint("start it with --jetstream")
+	}
+	return err
+}
+
+// Open finds what Create made.
+func Open(ctx context.Context, conn *bus.Conn) (*Store, error) {
+	js := conn.JetStream
+	s := &Store{
+		conn: conn, chunks: &chunkReader{},
+		artefacts: shelf{conn: conn, prefix: artefactsPrefix}, cache: shelf{conn: conn, prefix: cachePrefix},
+	}
+	s.blobs.limit, s.chunks.recent.limit = recentBlobs, recentChunks
+	for _, step := range []func(context.Context) error{
+		opening(js.KeyValue, catalogueBucket, &s.catalogue),
+		opening(js.KeyValue, leasesBucket, &s.leases),
+		opening(js.ObjectStore, uploadsBucket, &s.uploads),
+		opening(js.Stream, "OBJ_"+uploadsBucket, &s.chunks.stream),
+		opening(js.Stream, artefactsStream, &s.artefacts.stream),
+		opening(js.Stream, cacheStream, &s.cache.stream),
+	} {
+		if err := bus.Try(ctx, step); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func opening[R any](open func(context.Context, string) (R, error), name string, into *R) func(context.Context) error {
+	return func(ctx context.Context) (err error) {
+		*into, err = open(ctx, name)
+		if errors.Is(err, jetstream.ErrBucketNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
+			return status.Errorf(status.Unavailable, "no Trestle service has run on this bus yet").WithHint("start them with trestle serve")
+		}
+		return withoutJetStream(err)
+	}
+}
+
+// Ping checks that the catalogue answers.
+func (s *Store) Ping(ctx context.Context) error {
+	return bus.Try(ctx, func(ctx context.Context) error {
+		_, err := s.catalogue.Status(ctx)
+		return err
+	})
+}

@@ -1,0 +1,128 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"io"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// uploadWindow is how many chunks may await their acknowledgement.
+const uploadWindow = 4
+
+func chunkSubject(id string) string { return "$O." + uploadsBucket + ".C." + id }
+
+func metaSubject(name string) string {
+	return "$O." + uploadsBucket + ".M." + base64.URLEncoding.EncodeToString([]byte(name))
+}
+
+// Upload stores a file as an object with a new name, which it returns. It writes the Object Store's format
+// itself, because the library's Put sends without waiting, and a large file then piles up in the server's memory.
+func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err error) {
+	info := jetstream.ObjectInfo{Bucket: uploadsBucket, NUID: wire.NewToken()}
+	info.Name, info.Opts = info.NUID, &jetstream.ObjectMetaOptions{ChunkSize: uint32(s.conn.PartSize())}
+	defer func() {
+		if err != nil {
+			s.discard(info.Name, info.NUID)
+		}
+	}()
+	if err := s.sendChunks(ctx, file, &info); err != nil {
+		return "", err
+	}
+	meta := nats.NewMsg(metaSubject(info.Name))
+	meta.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
+	if meta.Data, err = json.Marshal(info); err != nil {
+		return "", err
+	}
+	return info.Name, bus.Do(ctx, func(ctx context.Context) error {
+		_, err := s.conn.JetStream.PublishMsg(ctx, meta)
+		return err
+	})
+}
+
+// sendChunks publishes a file's contents, and fills in its size and digest.
+func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.ObjectInfo) error {
+	hash, chunk := sha256.New(), make([]byte, info.Opts.ChunkSize)
+	var unacknowledged []jetstream.PubAckFuture
+	for ended := false; !ended || len(unacknowledged) > 0; {
+		if ended || len(unacknowledged) == uploadWindow {
+			if err := acknowledged(ctx, unacknowledged[0]); err != nil {
+				return err
+			}
+			unacknowledged = unacknowledged[1:]
+			continue
+		}
+		size, err := fill(file, chunk)
+		if ended = errors.Is(err, io.EOF); err != nil && !ended {
+			return err
+		}
+		if size == 0 {
+			continue
+		}
+		err = bus.Try(ctx, func(context.Context) error {
+			// The library must not send the chunk again, as by then the buffer holds the next.
+			sent, err := s.conn.JetStream.PublishAsync(chunkSubject(info.NUID), chunk[:size], jetstream.WithRetryAttempts(0))
+			unacknowledged = append(unacknowledged, sent)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		hash.Write(chunk[:size])
+		info.Size += uint64(size)
+		info.Chunks++
+	}
+	info.Digest = jetstream.GetObjectDigestValue(hash)
+	return nil
+}
+
+// fill is io.ReadFull, but keeps the end of a file apart from the io.ErrUnexpectedEOF of one that was cut short.
+func fill(file io.Reader, chunk []byte) (size int, err error) {
+	for size < len(chunk) && err == nil {
+		var n int
+		n, err = file.Read(chunk[size:])
+		size += n
+	}
+	return size, err
+}
+
+func acknowledged(ctx context.Context, sent jetstream.PubAckFuture) error {
+	return bus.Try(ctx, func(ctx context.Context) error {
+		select {
+		case <-sent.Ok():
+			return nil
+		case err := <-sent.Err():
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
+// discard removes an object, or what was written of one. What it fails to remove is only wasted space.
+func (s *Store) discard(name, id string) {
+	ctx, cancel := context.WithTimeout(s.conn.Context(), bus.Patience)
+	defer cancel()
+	_ = s.chunks.stream.Purge(ctx, jetstream.WithPurgeSubject(chunkSubject(id)))
+	_ = s.chunks.stream.Purge(ctx, jetstream.WithPurgeSubject(metaSubject(name)))
+}
+
+// Discard removes an uploaded object, unless it is the copy that a blob is read from.
+func (s *Store) Discard(ctx context.Context, name string) {
+	info, hash, err := s.objectInfo(ctx, name)
+	if err != nil {
+		return
+	}
+	index, err := s.storedIndex(ctx, hash)
+	if err == nil && (index == nil || index.Object != info.NUID) {
+		s.discard(name, info.NUID)
+	}
+}

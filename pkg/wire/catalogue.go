@@ -1,0 +1,156 @@
+package wire
+
+import (
+	"slices"
+	"time"
+
+	"github.com/trestle-ml/trestle/pkg/status"
+)
+
+// Model is the catalogue's record of one name.
+type Model struct {
+	Envelope `msgpack:",inline"`
+	Name     string `msgpack:"name"`
+	// Serving is the number of the version that calls reach, or 0 if none has been ready.
+	Serving int `msgpack:"serving"`
+	// Versions runs from the oldest to the newest, and is never empty.
+	Versions []*Version `msgpack:"versions"`
+}
+
+// State says how far a version has come.
+type State string
+
+// The states, in the order that a version passes through them.
+const (
+	Importing    State = "importing"
+	Clustering   State = "clustering"
+	Lowering     State = "lowering"
+	Initialising State = "initialising"
+	Ready        State = "ready"
+	Failed       State = "failed"
+)
+
+// Settled reports whether the load has ended, well or badly.
+func (s State) Settled() bool { return s == Ready || s == Failed }
+
+// Version is one load of a model.
+type Version struct {
+	Number int `msgpack:"number"`
+	// Job is what identifies the version for good, since numbers start again after an unload.
+	Job       string        `msgpack:"job"`
+	State     State         `msgpack:"state"`
+	Error     *status.Error `msgpack:"error"`
+	Submitted time.Time     `msgpack:"submitted"`
+	Changed   time.Time     `msgpack:"changed"`
+	TraceID   string        `msgpack:"trace_id"`
+	// Digest is the hash of the message that was submitted, by which the importer that must answer it finds the version.
+	// That importer sets Answered.
+	Digest   string `msgpack:"digest"`
+	Answered bool   `msgpack:"answered"`
+
+	// Graph and Manifest are keys of artefacts, as are Call and Result: the submission's call and its answer.
+	Graph    string   `msgpack:"graph"`
+	Manifest string   `msgpack:"manifest"`
+	Call     string   `msgpack:"call"`
+	Result   string   `msgpack:"result"`
+	Host     []string `msgpack:"host"`
+	// Fragments counts what was sent to the lowerers, and Pending lists the channels that they have not finished.
+	Fragments int   `msgpack:"fragments"`
+	Pending   []int `msgpack:"pending"`
+
+	Unsupported []string  `msgpack:"unsupported"`
+	Warnings    []Warning `msgpack:"warnings"`
+	// Owner is the id of the executor that holds the version's state, once a call has written it.
+	Owner string `msgpack:"owner"`
+}
+
+// keptVersions bounds a record. The serving version and those still loading are kept beyond it.
+const keptVersions = 10
+
+// Add appends a version with the next number, and forgets the oldest.
+func (m *Model) Add(version *Version) {
+	version.Number = 1
+	if len(m.Versions) > 0 {
+		version.Number = m.Newest().Number + 1
+	}
+	m.Versions = slices.DeleteFunc(append(m.Versions, version), func(v *Version) bool {
+		return v.Number <= version.Number-keptVersions && v.Number != m.Serving && v.State.Settled()
+	})
+}
+
+// Newest returns the version that was submitted last.
+func (m *Model) Newest() *Version { return m.Versions[len(m.Versions)-1] }
+
+// Find returns the newest version that matches, or nil. A nil Model has no versions.
+func (m *Model) Find(matches func(*Version) bool) *Version {
+	if m != nil {
+		for _, version := range slices.Backward(m.Versions) {
+			if matches(version) {
+				return version
+			}
+		}
+	}
+	return nil
+}
+
+// Job returns the version that a job made, or nil.
+func (m *Model) Job(job string) *Version {
+	return m.Find(func(v *Version) bool { return v.Job == job })
+}
+
+// Current returns the version that is serving, or failing that the newest.
+func (m *Model) Current() *Version {
+	if serving := m.Find(func(v *Version) bool { return v.Number == m.Serving }); serving != nil {
+		return serving
+	}
+	return m.Newest()
+}
+
+// Numbered returns the version that a call asks for, where 0 means the current one.
+func (m *Model) Numbered(number int) (*Version, error) {
+	if number == 0 {
+		return m.Current(), nil
+	}
+	if version := m.Find(func(v *Version) bool { return v.Number == number }); version != nil {
+		return version, nil
+	}
+	return nil, status.Errorf(status.NotFound, "model %q has no version %d: its newest is %d", m.Name, number, m.Newest().Number)
+}
+
+// NotReady returns why a version cannot be called, or nil if it can.
+func (m *Model) NotReady(v *Version) error {
+	switch v.State {
+	case Ready:
+		return nil
+	case Failed:
+		return status.Errorf(status.FailedPrecondition, "version %d of model %q failed to load: %v", v.Number, m.Name, v.Error)
+	default:
+		return status.Errorf(status.Unavailable, "version %d of model %q is still %s", v.Number, m.Name, v.State)
+	}
+}
+
+// NoModel returns the error for a name that the catalogue lacks.
+func NoModel(name string) error {
+	return status.Errorf(status.NotFound, "no model named %q is loaded", name)
+}
+
+// Warn records why a signature cannot run, unless a reason is already known.
+func (v *Version) Warn(signature string, err error) {
+	if !slices.ContainsFunc(v.Warnings, func(w Warning) bool { return w.Signature == signature }) {
+		v.Warnings = append(v.Warnings, Warning{Signature: signature, Error: status.From(err)})
+	}
+}
+
+// Manifest is what clients and executors need to know of a graph, without its nodes.
+type Manifest struct {
+	Envelope   `msgpack:",inline"`
+	Signatures []Signature `msgpack:"signatures"`
+	// Init lists the targets of the calls that restore and initialise the model, in order.
+	Init [][]string `msgpack:"init"`
+	// Assets is the encoded list of the files that the model's ops can read.
+	Assets      []byte `msgpack:"assets"`
+	Nodes       int    `msgpack:"nodes"`
+	Functions   int    `msgpack:"functions"`
+	FileBytes   int64  `msgpack:"file_bytes"`
+	WeightBytes int64  `msgpack:"weight_bytes"`
+}

@@ -1,0 +1,127 @@
+package wire
+
+import (
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// Submission asks Intake to load a model.
+type Submission struct {
+	Envelope `msgpack:",inline"`
+	Model    string `msgpack:"model"`
+	// Job is a token of the sender's choice. Submissions of one model with the same job make one version.
+	Job   string   `msgpack:"job"`
+	Files []File   `msgpack:"files"`
+	Tags  []string `msgpack:"tags"`
+	// Host lists patterns of node names and op types that are kept off the device.
+	Host []string `msgpack:"host"`
+	// Call is made as soon as the model is ready.
+	Call *Call `msgpack:"call"`
+}
+
+// File is one file of a model. It has either Data, or the name of an Object in the uploads bucket.
+type File struct {
+	// Path is relative to the model's folder, with forward slashes.
+	Path   string `msgpack:"path"`
+	Data   []byte `msgpack:"data"`
+	Object string `msgpack:"object"`
+}
+
+// Receipt answers a request to Intake, once the model is ready or has failed.
+type Receipt struct {
+	Reply      `msgpack:",inline"`
+	Model      string      `json:"model,omitempty" msgpack:"model"`
+	Version    int         `json:"version,omitempty" msgpack:"version"`
+	Signatures []Signature `json:"signatures,omitempty" msgpack:"signatures"`
+	Warnings   []Warning   `json:"warnings,omitempty" msgpack:"warnings"`
+	// Outputs is the result of the submission's call.
+	Outputs Tensors `json:"outputs,omitempty" msgpack:"outputs"`
+}
+
+// Tensors holds tensors by name.
+type Tensors map[string]*tensor.Tensor
+
+// Call runs a model: one of its signatures, or else the given fetches and targets.
+type Call struct {
+	Envelope  `msgpack:",inline"`
+	Inputs    Tensors  `json:"inputs" msgpack:"inputs"`
+	Signature string   `json:"signature,omitempty" msgpack:"signature"`
+	Fetches   []string `json:"fetches,omitempty" msgpack:"fetches"`
+	Targets   []string `json:"targets,omitempty" msgpack:"targets"`
+	// Version is 0 for the one that is serving.
+	Version int  `json:"version,omitempty" msgpack:"version"`
+	Profile bool `json:"profile,omitempty" msgpack:"profile"`
+}
+
+// Result answers a Call.
+type Result struct {
+	Reply   `msgpack:",inline"`
+	Outputs Tensors `json:"outputs" msgpack:"outputs"`
+	Version int     `json:"version" msgpack:"version"`
+	// Kernels is the executor's target, such as "avx2".
+	Kernels string   `json:"kernels" msgpack:"kernels"`
+	Profile []Sample `json:"profile,omitempty" msgpack:"profile"`
+}
+
+// Sample is what one kernel cost in one call.
+type Sample struct {
+	Node        string `json:"node" msgpack:"node"`
+	Op          string `json:"op" msgpack:"op"`
+	Kernel      string `json:"kernel" msgpack:"kernel"`
+	Runs        int    `json:"runs" msgpack:"runs"`
+	Nanoseconds int64  `json:"nanoseconds" msgpack:"nanoseconds"`
+	Flops       int64  `json:"flops" msgpack:"flops"`
+}
+
+// Explanation says where the nodes of a call would run.
+type Explanation struct {
+	Reply      `msgpack:",inline"`
+	Signature  string      `json:"signature,omitempty" msgpack:"signature"`
+	Fragments  []Fragment  `json:"fragments" msgpack:"fragments"`
+	Placements []Placement `json:"placements" msgpack:"placements"`
+}
+
+// Fragment describes one fragment of a plan. Its place in the list is the number of its channel.
+type Fragment struct {
+	Key   string `json:"key" msgpack:"key"`
+	Host  bool   `json:"host" msgpack:"host"`
+	Local bool   `json:"local" msgpack:"local"`
+	// Static is set if the signature decides all its shapes, so that it is compiled at load.
+	Static bool `json:"static" msgpack:"static"`
+}
+
+// Placement says where one node runs, and why.
+type Placement struct {
+	Node     string `json:"node" msgpack:"node"`
+	Op       string `json:"op" msgpack:"op"`
+	Host     bool   `json:"host" msgpack:"host"`
+	Fragment int    `json:"fragment" msgpack:"fragment"`
+	Reason   string `json:"reason,omitempty" msgpack:"reason"`
+	Remedy   string `json:"remedy,omitempty" msgpack:"remedy"`
+}
+
+// Signature is a named way to call a model.
+type Signature struct {
+	Name    string     `json:"name" msgpack:"name"`
+	Method  string     `json:"method,omitempty" msgpack:"method"`
+	Inputs  []Endpoint `json:"inputs,omitempty" msgpack:"inputs"`
+	Outputs []Endpoint `json:"outputs,omitempty" msgpack:"outputs"`
+	Targets []string   `json:"targets,omitempty" msgpack:"targets"`
+}
+
+// Endpoint gives a caller's name to a tensor of the graph.
+type Endpoint struct {
+	Name string `json:"name" msgpack:"name"`
+	// Tensor is "node:k".
+	Tensor string `json:"tensor" msgpack:"tensor"`
+	DType  string `json:"dtype,omitempty" msgpack:"dtype"`
+	// Shape has -1 for a dimension that may vary.
+	Shape       []int `json:"shape,omitempty" msgpack:"shape"`
+	UnknownRank bool  `json:"unknown_rank,omitempty" msgpack:"unknown_rank"`
+}
+
+// Warning says why a signature of a loaded model cannot run.
+type Warning struct {
+	Signature string        `json:"signature" msgpack:"signature"`
+	Error     *status.Error `json:"error" msgpack:"error"`
+}

@@ -1,0 +1,144 @@
+package wire
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/trestle-ml/trestle/pkg/status"
+)
+
+// Subjects, and prefixes of subjects.
+const (
+	// Intake takes models.
+	Intake = "trestle.intake"
+	// RunPrefix, then a model's name, takes a Call.
+	RunPrefix = "trestle.run."
+	// ExplainPrefix, then a model's name, takes a Call without tensors and answers with an Explanation.
+	ExplainPrefix = "trestle.explain."
+	// Cancel takes the reply subject of a request whose sender has given up.
+	Cancel = "trestle.cancel"
+	// PartsPrefix, then a token, hands out the parts of a body that is too large for one message.
+	PartsPrefix = "trestle.parts."
+	// ChangePrefix, then a model's name, announces each change of its Model record.
+	ChangePrefix = "trestle.catalogue."
+	// OwnerPrefix, then an executor's id and a model's name, takes the calls that need that executor's state.
+	OwnerPrefix = "trestle.owner."
+	// ChannelPrefix starts the subject of every Channel.
+	ChannelPrefix = "trestle.host_compute."
+	// QueuePrefix stands in for ChannelPrefix to put a message in the work queue, which then delivers it on
+	// its channel's subject. No stream captures those, so requests made during a call can share them.
+	QueuePrefix = "trestle.host_compute_queue."
+	// InboxPrefix starts the reply subjects of clients, apart from those of the services.
+	InboxPrefix = "_TRESTLE_CLIENT"
+)
+
+// Headers. They are read in any case.
+const (
+	// ModelHeader names a model that is sent to Intake as the bare body.
+	ModelHeader = "Trestle-Model"
+	// TimeoutHeader gives the milliseconds for which the sender will wait.
+	TimeoutHeader = "Trestle-Timeout"
+	// PulseHeader on a request asks for signs of life until the answer is ready. They are empty messages with the same header.
+	PulseHeader = "Trestle-Pulse"
+	// PartsHeader gives the token under which the real body can be fetched, and SizeHeader its length.
+	PartsHeader = "Trestle-Parts"
+	SizeHeader  = "Trestle-Size"
+)
+
+// The services, which are also the listeners of channels.
+const (
+	Importer  = "importer"
+	Clusterer = "clusterer"
+	Lowerer   = "lowerer"
+	Executor  = "executor"
+	// Host is the listener for the host work of running programs.
+	Host = "host"
+)
+
+// Channel is the way of one fragment of one job to a listener.
+type Channel struct {
+	Listener string
+	Job      string
+	Number   int
+}
+
+func (c Channel) subject(prefix, listener, end string) string {
+	return prefix + listener + "." + c.Job + ".host_compute_channel_" + strconv.Itoa(c.Number) + end
+}
+
+// Args returns the subject on which the listener gets its work.
+func (c Channel) Args() string { return c.subject(ChannelPrefix, c.Listener, "_args") }
+
+// Queue returns the subject that puts a message for Args in the work queue.
+func (c Channel) Queue() string { return c.subject(QueuePrefix, c.Listener, "_args") }
+
+// Retvals returns the subject of the answer. Only executors ask, and both halves of a host exchange stay under Host.
+func (c Channel) Retvals() string {
+	if c.Listener == Host {
+		return c.subject(ChannelPrefix, Host, "_retvals")
+	}
+	return c.subject(ChannelPrefix, Executor, "_retvals")
+}
+
+// Channels returns the wildcard for all of a listener's channels.
+func Channels(listener string) string { return ChannelPrefix + listener + ".*.*" }
+
+// NewToken returns a subject token that nobody else has or can guess.
+func NewToken() string { return strings.ToLower(rand.Text()) }
+
+// IsToken reports whether text from outside can stand as one token of a subject.
+func IsToken(text string) bool { return text != "" && len(text) <= 64 && Escape(text) == text }
+
+// maxNameBytes keeps an escaped name well inside the server's 4 kB control line.
+const maxNameBytes = 255
+
+// CheckName returns an error unless a model can have this name.
+func CheckName(name string) error {
+	switch {
+	case name == "":
+		return status.Invalidf("a model's name cannot be empty")
+	case len(name) > maxNameBytes:
+		return status.Invalidf("a model's name can take %d bytes, and this one takes %d", maxNameBytes, len(name))
+	case !utf8.ValidString(name):
+		return status.Invalidf("a model's name must be UTF-8, and %q is not", name)
+	}
+	return nil
+}
+
+// Escape makes any name safe as one token of a subject or a key. Letters, digits, '-' and '_' stay,
+// and every other byte becomes '=' and two hexadecimal digits.
+func Escape(name string) string {
+	var token strings.Builder
+	token.Grow(len(name))
+	for _, b := range []byte(name) {
+		if b == '-' || b == '_' || '0' <= b && b <= '9' || 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' {
+			token.WriteByte(b)
+		} else {
+			fmt.Fprintf(&token, "=%02X", b)
+		}
+	}
+	return token.String()
+}
+
+// Unescape undoes Escape. It keeps whatever is not an escape, so "trestle.run.a.b" reaches the model "a.b".
+func Unescape(token string) string {
+	if !strings.Contains(token, "=") {
+		return token
+	}
+	var name []byte
+	for i := 0; i < len(token); i++ {
+		if token[i] == '=' && i+2 < len(token) {
+			if decoded, err := hex.DecodeString(token[i+1 : i+3]); err == nil {
+				name = append(name, decoded...)
+				i += 2
+				continue
+			}
+		}
+		name = append(name, token[i])
+	}
+	return string(name)
+}
