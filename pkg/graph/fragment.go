@@ -15,7 +15,7 @@ type Region struct {
 
 // Step is a node whose inputs are resolved and whose attributes have their defaults.
 type Step struct {
-	// Name is the node's, after the names of the calls that were inlined to reach it. It is unique in its plan.
+	// Name is the node's, after the names of the calls that were inlined to reach it.
 	Name string
 	Op   string
 	// Function is the library function that the node came from.
@@ -26,7 +26,7 @@ type Step struct {
 	// After lists earlier steps of the same region that must finish first, though no value comes from them.
 	After   []int32
 	Regions []Region
-	// Fragment is the index in Plan.Fragments of what a Launch or a HostCompute of a plan runs.
+	// Fragment is the index in Plan.Fragments of what a Launch or a HostCompute runs.
 	Fragment int
 }
 
@@ -42,6 +42,18 @@ const (
 	Launch = "_Launch"
 	// HostCompute runs a host fragment. Inside a device fragment it holds the host's steps as its region.
 	HostCompute = "_HostCompute"
+	// Bind sets the variable that its BindName attribute names to its input, without fetching it if it is a weight.
+	Bind     = "_Bind"
+	BindName = "variable"
+)
+
+// TensorFlow's ops that a plan runs itself.
+const (
+	Const          = "Const"
+	NoOp           = "NoOp"
+	Switch         = "Switch"
+	Merge          = "Merge"
+	ControlTrigger = "ControlTrigger"
 )
 
 // Fragment is a region cut out of a graph. It uses no value from outside but its parameters.

@@ -46,9 +46,12 @@ type Placement struct {
 	Op   string `json:"op"`
 	// Host is set if the node is not compiled.
 	Host bool `json:"host"`
-	// Fragment is an index in Plan.Fragments, or -1 for a step of the plan itself.
+	// Fragment is an index in Plan.Fragments, or NoFragment.
 	Fragment int `json:"fragment"`
 	// Reason says why a node is not compiled, and Remedy what would change that.
 	Reason string `json:"reason,omitempty"`
 	Remedy string `json:"remedy,omitempty"`
 }
+
+// NoFragment is the Fragment of a node that the plan runs itself, or that needs no step at all, as an identity does.
+const NoFragment = -1

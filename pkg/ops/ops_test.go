@@ -9,7 +9,7 @@ import (
 
 func TestEveryOpParsesAndCanRun(t *testing.T) {
 	for _, o := range ops.All() {
-		if o.Lower == nil && o.Kernel == nil && !o.Has(op.Structural|op.Forwards) {
+		if o.Lower == nil && o.Kernel == nil && o.Body == nil && !o.Has(op.Structural|op.Forwards) {
 			t.Errorf("%s has neither a lowering nor a kernel", o.Name)
 		}
 	}

@@ -32,6 +32,8 @@ type Def struct {
 	// Shapes gives the output shapes of an op with no Lower, where they do not depend on data. With it,
 	// a loop around the op can stay compiled.
 	Shapes ShapesFunc
+	// Body defines the op by others: it gives a function that is inlined in the node's place.
+	Body func(n *Node) (*graph.Function, error)
 }
 
 type (
