@@ -1,0 +1,163 @@
+package text
+
+import (
+	"regexp"
+	"regexp/syntax"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/memo"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+var regexDefs = []op.Def{
+	{Signature: "RegexFullMatch(input: string, pattern: string) -> (output: bool)", Kernel: fullMatch, Shapes: op.SameShape},
+	{Signature: "StaticRegexFullMatch(input: string) -> (output: bool) {pattern: string}", Kernel: fullMatch, Shapes: op.SameShape},
+	{Signature: "RegexReplace(input: string, pattern: string, rewrite: string) -> (output: string) {replace_global: bool = true}", Kernel: replace, Shapes: op.SameShape},
+	{Signature: "StaticRegexReplace(input: string) -> (output: string) {pattern: string, rewrite: string, replace_global: bool = true}", Kernel: replace, Shapes: op.SameShape},
+}
+
+// pattern is a compiled regular expression. Go's syntax is that of RE2, which TensorFlow uses.
+type pattern struct {
+	// first prefers the earliest alternative, and longest the longest match.
+	first, longest *regexp.Regexp
+	// class is set if the pattern is one character class, as most that clean up text are.
+	class *characterClass
+}
+
+var patterns memo.Cache[string, *pattern]
+
+func compilePattern(text string) (*pattern, error) {
+	tree, err := syntax.Parse(text, syntax.Perl)
+	if err != nil {
+		return nil, status.Invalidf("the pattern is not valid: %w", err)
+	}
+	p := &pattern{first: regexp.MustCompile(text), longest: regexp.MustCompile(text), class: classOf(tree)}
+	p.longest.Longest()
+	return p, nil
+}
+
+// regexOperands returns the pattern and any rewrite, which are attributes of the static ops and inputs of the others.
+func regexOperands(k *op.Call) (p *pattern, rewrite string, err error) {
+	operands := [...]string{k.Text("pattern"), k.Text("rewrite")}
+	for i, input := range k.In[1:] {
+		if input.Rank() != 0 {
+			return nil, "", status.Invalidf("input %q must be a scalar, got shape %v", k.Input(i+1).Name, input.Shape())
+		}
+		operands[i] = dense.Text(input)
+	}
+	p, err = patterns.Get(operands[0], compilePattern)
+	return p, operands[1], err
+}
+
+func fullMatch(k *op.Call) ([]*tensor.Tensor, error) {
+	p, _, err := regexOperands(k)
+	if err != nil {
+		return nil, err
+	}
+	return mapStrings(k, func(text string) (bool, error) {
+		span := p.longest.FindStringIndex(text)
+		return span != nil && span[1]-span[0] == len(text), nil
+	})
+}
+
+func replace(k *op.Call) ([]*tensor.Tensor, error) {
+	p, rewrite, err := regexOperands(k)
+	if err != nil {
+		return nil, err
+	}
+	template, groups := goTemplate(rewrite)
+	everywhere := k.Bool("replace_global")
+	return mapStrings(k, func(text string) (string, error) {
+		switch {
+		case groups > p.first.NumSubexp(): // RE2 then replaces nothing
+			return text, nil
+		case everywhere && p.class != nil && template == rewrite:
+			return p.class.replace(text, rewrite), nil
+		case everywhere:
+			return p.first.ReplaceAllString(text, template), nil
+		}
+		match := p.first.FindStringSubmatchIndex(text)
+		if match == nil {
+			return text, nil
+		}
+		return text[:match[0]] + string(p.first.ExpandString(nil, template, text, match)) + text[match[1]:], nil
+	})
+}
+
+// goTemplate turns RE2's \1 into Go's ${1}, and returns the highest group that it names.
+func goTemplate(rewrite string) (template string, groups int) {
+	var out []byte
+	for i := 0; i < len(rewrite); i++ {
+		switch c := rewrite[i]; {
+		case c == '$':
+			out = append(out, "$$"...)
+		case c != '\\':
+			out = append(out, c)
+		case i+1 < len(rewrite) && rewrite[i+1] == '\\':
+			out = append(out, c)
+			i++
+		case i+1 < len(rewrite) && rewrite[i+1] >= '0' && rewrite[i+1] <= '9':
+			i++
+			out, groups = append(out, '$', '{', rewrite[i], '}'), max(groups, int(rewrite[i]-'0'))
+		default: // RE2 stops at any other escape
+			return string(out), groups
+		}
+	}
+	return string(out), groups
+}
+
+// characterClass matches [...] or [...]+ many times faster than the general engine does.
+type characterClass struct {
+	ascii    [utf8.RuneSelf]bool
+	ranges   []rune // first and last of each, in order
+	repeated bool
+}
+
+func classOf(tree *syntax.Regexp) *characterClass {
+	c := &characterClass{repeated: tree.Op == syntax.OpPlus && tree.Flags&syntax.NonGreedy == 0}
+	if c.repeated {
+		tree = tree.Sub[0]
+	}
+	if tree.Op != syntax.OpCharClass {
+		return nil
+	}
+	c.ranges = tree.Rune
+	for r := range c.ascii {
+		c.ascii[r] = c.inRanges(rune(r))
+	}
+	return c
+}
+
+func (c *characterClass) inRanges(r rune) bool {
+	at, isBound := slices.BinarySearch(c.ranges, r)
+	return isBound || at%2 == 1
+}
+
+func (c *characterClass) replace(text, with string) string {
+	var out strings.Builder
+	copied := 0
+	for at := 0; at < len(text); {
+		r, size := utf8.DecodeRuneInString(text[at:])
+		if r < utf8.RuneSelf && c.ascii[r] || size > 1 && c.inRanges(r) {
+			if copied == 0 {
+				out.Grow(len(text))
+			}
+			if !c.repeated || at == 0 || at > copied {
+				out.WriteString(text[copied:at])
+				out.WriteString(with)
+			}
+			copied = at + size
+		}
+		at += size
+	}
+	if copied == 0 {
+		return text
+	}
+	out.WriteString(text[copied:])
+	return out.String()
+}
