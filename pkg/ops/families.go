@@ -6,9 +6,12 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/elementwise"
 	"github.com/trestle-ml/trestle/pkg/ops/image"
 	"github.com/trestle-ml/trestle/pkg/ops/index"
+	"github.com/trestle-ml/trestle/pkg/ops/lookup"
 	"github.com/trestle-ml/trestle/pkg/ops/nn"
 	"github.com/trestle-ml/trestle/pkg/ops/random"
 	"github.com/trestle-ml/trestle/pkg/ops/reduce"
+	"github.com/trestle-ml/trestle/pkg/ops/sparse"
+	"github.com/trestle-ml/trestle/pkg/ops/text"
 	"github.com/trestle-ml/trestle/pkg/ops/variable"
 )
 
@@ -22,4 +25,7 @@ var families = []family{
 	{"neural networks", nn.Defs},
 	{"images", image.Defs},
 	{"random numbers", random.Defs},
+	{"strings", text.Defs},
+	{"lookup tables", lookup.Defs},
+	{"sparse and ragged tensors", sparse.Defs},
 }

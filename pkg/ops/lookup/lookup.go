@@ -28,7 +28,7 @@ func Defs() []op.Def {
 		handles("MutableHashTable", "", "", typeAttrs, mutable),
 		handles("MutableHashTableOfTensors", "", "", typeAttrs+shapeAttr, mutable),
 		handles("MutableDenseHashTable", "empty_key: key_dtype", denseKeys, typeAttrs+shapeAttr, bucketed),
-		versions("LookupTableFind", ", keys: Tin, default_value: Tout) -> (values: Tout)"+entryAttrs, op.Reads, nil, find),
+		versions("LookupTableFind", ", keys: Tin, default_value: Tout) -> (values: Tout)"+entryAttrs, op.Reads, findShapes, find),
 		versions("LookupTableSize", ") -> (size: int64)", op.Reads, op.ScalarShape, size),
 		versions("LookupTableExport", ") -> (keys: Tkeys, values: Tvalues) {Tkeys: type, Tvalues: type}", op.Reads, nil, export),
 		versions("LookupTableInsert", ", keys: Tin, values: Tout) -> ()"+entryAttrs, op.Writes, op.ScalarShape, insert),
@@ -85,6 +85,14 @@ func versions(name, rest string, effects op.Effects, shapes op.ShapesFunc, run f
 		{Signature: name + "(table_handle: resource" + rest, Effects: effects, Kernel: kernel, Shapes: shapes},
 		{Signature: name + "V2(table_handle: resource" + rest, Effects: effects, Kernel: kernel, Shapes: shapes},
 	}
+}
+
+// findShapes knows the commonest case, in which a scalar default shows that each key has one value.
+func findShapes(s *op.Inference) []tensor.Shape {
+	if len(s.In[2]) > 0 {
+		return nil
+	}
+	return s.All(s.In[1])
 }
 
 func find(k *op.Call, t *table) ([]*tensor.Tensor, error) {
