@@ -121,14 +121,17 @@ func (p *planner) outline(nodes []*node, results []value, onHost bool) *outlined
 	}
 	w.Params = o.params
 	result := &outlined{Fragment: &graph.Fragment{Body: w.Region, Types: o.types}, index: o.index, imports: o.imports.items}
-	if !onHost {
+	ref := graph.FragmentRef{Host: onHost, Blocking: slices.ContainsFunc(nodes, blocks)}
+	if onHost {
+		ref.Takes, ref.Local = typesOf(result.imports), o.local
+	} else {
 		result.Roles = o.roles(nodes)
 		for _, name := range slices.Sorted(maps.Keys(o.variables)) {
 			result.Variables = append(result.Variables, graph.Variable{Name: name, Steady: p.steady(name)})
 			result.variables = append(result.variables, o.variables[name])
 		}
 	}
-	p.store(result, graph.FragmentRef{Host: onHost, Local: onHost && o.local, Blocking: slices.ContainsFunc(nodes, blocks)})
+	p.store(result, ref)
 	return result
 }
 

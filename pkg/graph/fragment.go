@@ -1,6 +1,10 @@
 package graph
 
-import "github.com/trestle-ml/trestle/pkg/tensor"
+import (
+	"slices"
+
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
 
 // Value numbers a tensor within a fragment or a plan. Each is defined once, as a region's parameter
 // or a step's output, and can be used from there on, in nested regions too.
@@ -97,4 +101,30 @@ func (r *Region) Walk(visit func(*Step)) {
 			step.Regions[j].Walk(visit)
 		}
 	}
+}
+
+// Uses returns the step's inputs, and the values from outside that its regions use.
+func (s *Step) Uses() []Value {
+	uses, seen := slices.Clone(s.In), map[Value]bool{}
+	define := func(values []Value) {
+		for _, value := range values {
+			seen[value] = true
+		}
+	}
+	use := func(values []Value) {
+		for _, value := range values {
+			if !seen[value] {
+				uses, seen[value] = append(uses, value), true
+			}
+		}
+	}
+	for _, region := range s.Regions {
+		define(region.Params)
+		for i := range region.Steps {
+			use(region.Steps[i].Uses())
+			define(region.Steps[i].Out)
+		}
+		use(region.Results)
+	}
+	return uses
 }

@@ -32,6 +32,8 @@ type Feed struct {
 type FragmentRef struct {
 	// Key is the content hash of the encoded fragment.
 	Key string
+	// Takes holds the element type of each parameter of a host fragment.
+	Takes []tensor.DType
 	// Host is set if the fragment is interpreted and not compiled.
 	Host bool
 	// Local is set on a host fragment that uses the model's state or files, so cannot be sent to another executor.

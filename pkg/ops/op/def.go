@@ -7,6 +7,7 @@ package op
 import (
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -115,6 +116,21 @@ type Inference struct {
 	In []tensor.Shape
 	// Const returns an input's value if it is known at compile time, and otherwise nil.
 	Const func(input int) *tensor.Tensor
+}
+
+// Infer returns the shapes of the node's outputs, or an error if they cannot be told.
+func (s *Inference) Infer() (shapes []tensor.Shape, err error) {
+	defer status.Recover(&err) // a rule may assume ranks that only the kernel checks
+	switch {
+	case s.Op.Has(Handle) || len(s.OutTypes) == 0:
+		return ScalarShape(s), nil
+	case s.Op.Shapes != nil:
+		shapes = s.Op.Shapes(s)
+	}
+	if len(shapes) != len(s.OutTypes) {
+		return nil, status.Invalidf("the shapes of its outputs depend on data")
+	}
+	return shapes, nil
 }
 
 // SameShape is the ShapesFunc of an op whose outputs all have the shape of its first input.

@@ -1,0 +1,98 @@
+package interp
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/trestle-ml/trestle/pkg/device"
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// value is a tensor, or a weight that may not have been fetched. The zero value is a dead tensor:
+// the output of a Switch that was not chosen, or of anything that depends on one.
+type value struct {
+	tensor *tensor.Tensor
+	weight *weight
+}
+
+func (v value) isDead() bool { return v == value{} }
+
+func (v value) typeOf() hlo.Type {
+	if v.weight != nil {
+		return v.weight.Type
+	}
+	return hlo.TypeOf(v.tensor)
+}
+
+func (v value) load(ctx context.Context) (*tensor.Tensor, error) {
+	if v.weight != nil {
+		return v.weight.keep(ctx)
+	}
+	return v.tensor, nil
+}
+
+func loadAll(ctx context.Context, values []value) ([]*tensor.Tensor, error) {
+	tensors := make([]*tensor.Tensor, len(values))
+	for i, v := range values {
+		var err error
+		if tensors[i], err = v.load(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return tensors, nil
+}
+
+func valuesOf(tensors []*tensor.Tensor) []value {
+	values := make([]value, len(tensors))
+	for i, t := range tensors {
+		values[i].tensor = t
+	}
+	return values
+}
+
+// weight is a tensor that never changes. A device fetches it when it needs to and keeps only what it
+// makes of it, so the elements stay here only if something else has asked for them.
+type weight struct {
+	device.Weight
+	hlo.Type
+	kept atomic.Pointer[tensor.Tensor]
+}
+
+// storedWeight returns a weight that is fetched from the store.
+func storedWeight(constant graph.Constant, blobs graph.Blobs) *weight {
+	w := &weight{Type: hlo.Type{DType: constant.DType, Shape: constant.Shape}}
+	w.Key = fmt.Sprintf("%s@%d:%v", constant.Weight.Blob, constant.Weight.Offset, w.Type)
+	w.Load = func(ctx context.Context) (*tensor.Tensor, error) {
+		if kept := w.kept.Load(); kept != nil {
+			return kept, nil
+		}
+		return constant.Load(ctx, blobs)
+	}
+	return w
+}
+
+var generations atomic.Uint64
+
+// heldWeight returns a weight of a tensor that exists nowhere else.
+func heldWeight(t *tensor.Tensor) *weight {
+	w := &weight{Type: hlo.TypeOf(t)}
+	w.Key = strconv.FormatUint(generations.Add(1), 10)
+	w.Load = w.keep
+	w.kept.Store(t)
+	return w
+}
+
+func (w *weight) keep(ctx context.Context) (*tensor.Tensor, error) {
+	if kept := w.kept.Load(); kept != nil {
+		return kept, nil
+	}
+	loaded, err := w.Load(ctx)
+	if err == nil {
+		w.kept.Store(loaded)
+	}
+	return loaded, err
+}
