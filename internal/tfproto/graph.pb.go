@@ -7,9 +7,9 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: pkg/tffile/pb/graph.proto
+// source: internal/tfproto/graph.proto
 
-package pb
+package tfproto
 
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
@@ -37,7 +37,7 @@ type Graph struct {
 
 func (x *Graph) Reset() {
 	*x = Graph{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[0]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -49,7 +49,7 @@ func (x *Graph) String() string {
 func (*Graph) ProtoMessage() {}
 
 func (x *Graph) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[0]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -62,7 +62,7 @@ func (x *Graph) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graph.ProtoReflect.Descriptor instead.
 func (*Graph) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{0}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Graph) GetNode() []*Node {
@@ -98,7 +98,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[1]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -110,7 +110,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[1]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -123,7 +123,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{1}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Node) GetName() string {
@@ -164,7 +164,7 @@ type Attr struct {
 
 func (x *Attr) Reset() {
 	*x = Attr{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[2]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -176,7 +176,7 @@ func (x *Attr) String() string {
 func (*Attr) ProtoMessage() {}
 
 func (x *Attr) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[2]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -189,7 +189,7 @@ func (x *Attr) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attr.ProtoReflect.Descriptor instead.
 func (*Attr) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{2}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Attr) GetKey() string {
@@ -227,7 +227,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[3]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -239,7 +239,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[3]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -252,7 +252,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{3}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Value) GetKind() isValue_Kind {
@@ -377,7 +377,7 @@ type Value_B struct {
 }
 
 type Value_Type struct {
-	Type ElementType `protobuf:"varint,6,opt,name=type,proto3,enum=trestle.tffile.ElementType,oneof"`
+	Type ElementType `protobuf:"varint,6,opt,name=type,proto3,enum=trestle.tfproto.ElementType,oneof"`
 }
 
 type Value_Shape struct {
@@ -426,7 +426,7 @@ type FuncRef struct {
 
 func (x *FuncRef) Reset() {
 	*x = FuncRef{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[4]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +438,7 @@ func (x *FuncRef) String() string {
 func (*FuncRef) ProtoMessage() {}
 
 func (x *FuncRef) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[4]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +451,7 @@ func (x *FuncRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FuncRef.ProtoReflect.Descriptor instead.
 func (*FuncRef) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{4}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FuncRef) GetName() string {
@@ -478,7 +478,7 @@ type Library struct {
 
 func (x *Library) Reset() {
 	*x = Library{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[5]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +490,7 @@ func (x *Library) String() string {
 func (*Library) ProtoMessage() {}
 
 func (x *Library) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[5]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +503,7 @@ func (x *Library) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Library.ProtoReflect.Descriptor instead.
 func (*Library) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{5}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Library) GetFunction() []*Function {
@@ -533,7 +533,7 @@ type Function struct {
 
 func (x *Function) Reset() {
 	*x = Function{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[6]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +545,7 @@ func (x *Function) String() string {
 func (*Function) ProtoMessage() {}
 
 func (x *Function) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[6]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +558,7 @@ func (x *Function) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function.ProtoReflect.Descriptor instead.
 func (*Function) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{6}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Function) GetSignature() *Function_Header {
@@ -606,7 +606,7 @@ type Graph_Versions struct {
 
 func (x *Graph_Versions) Reset() {
 	*x = Graph_Versions{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[7]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -618,7 +618,7 @@ func (x *Graph_Versions) String() string {
 func (*Graph_Versions) ProtoMessage() {}
 
 func (x *Graph_Versions) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[7]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -631,7 +631,7 @@ func (x *Graph_Versions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Graph_Versions.ProtoReflect.Descriptor instead.
 func (*Graph_Versions) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{0, 0}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{0, 0}
 }
 
 func (x *Graph_Versions) GetProducer() int32 {
@@ -654,7 +654,7 @@ type Value_List struct {
 	I             []int64                `protobuf:"varint,3,rep,packed,name=i,proto3" json:"i,omitempty"`
 	F             []float32              `protobuf:"fixed32,4,rep,packed,name=f,proto3" json:"f,omitempty"`
 	B             []bool                 `protobuf:"varint,5,rep,packed,name=b,proto3" json:"b,omitempty"`
-	Type          []ElementType          `protobuf:"varint,6,rep,packed,name=type,proto3,enum=trestle.tffile.ElementType" json:"type,omitempty"`
+	Type          []ElementType          `protobuf:"varint,6,rep,packed,name=type,proto3,enum=trestle.tfproto.ElementType" json:"type,omitempty"`
 	Shape         []*Shape               `protobuf:"bytes,7,rep,name=shape,proto3" json:"shape,omitempty"`
 	Tensor        []*Tensor              `protobuf:"bytes,8,rep,name=tensor,proto3" json:"tensor,omitempty"`
 	Func          []*FuncRef             `protobuf:"bytes,9,rep,name=func,proto3" json:"func,omitempty"`
@@ -664,7 +664,7 @@ type Value_List struct {
 
 func (x *Value_List) Reset() {
 	*x = Value_List{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[8]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +676,7 @@ func (x *Value_List) String() string {
 func (*Value_List) ProtoMessage() {}
 
 func (x *Value_List) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[8]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +689,7 @@ func (x *Value_List) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_List.ProtoReflect.Descriptor instead.
 func (*Value_List) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{3, 0}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{3, 0}
 }
 
 func (x *Value_List) GetS() [][]byte {
@@ -758,7 +758,7 @@ type Library_Gradient struct {
 
 func (x *Library_Gradient) Reset() {
 	*x = Library_Gradient{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[9]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -770,7 +770,7 @@ func (x *Library_Gradient) String() string {
 func (*Library_Gradient) ProtoMessage() {}
 
 func (x *Library_Gradient) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[9]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -783,7 +783,7 @@ func (x *Library_Gradient) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Library_Gradient.ProtoReflect.Descriptor instead.
 func (*Library_Gradient) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{5, 0}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Library_Gradient) GetFunctionName() string {
@@ -803,7 +803,7 @@ func (x *Library_Gradient) GetGradientFunc() string {
 type Function_Arg struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Type          ElementType            `protobuf:"varint,3,opt,name=type,proto3,enum=trestle.tffile.ElementType" json:"type,omitempty"`
+	Type          ElementType            `protobuf:"varint,3,opt,name=type,proto3,enum=trestle.tfproto.ElementType" json:"type,omitempty"`
 	TypeAttr      string                 `protobuf:"bytes,4,opt,name=type_attr,json=typeAttr,proto3" json:"type_attr,omitempty"`
 	NumberAttr    string                 `protobuf:"bytes,5,opt,name=number_attr,json=numberAttr,proto3" json:"number_attr,omitempty"`
 	TypeListAttr  string                 `protobuf:"bytes,6,opt,name=type_list_attr,json=typeListAttr,proto3" json:"type_list_attr,omitempty"`
@@ -814,7 +814,7 @@ type Function_Arg struct {
 
 func (x *Function_Arg) Reset() {
 	*x = Function_Arg{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[10]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +826,7 @@ func (x *Function_Arg) String() string {
 func (*Function_Arg) ProtoMessage() {}
 
 func (x *Function_Arg) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[10]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +839,7 @@ func (x *Function_Arg) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function_Arg.ProtoReflect.Descriptor instead.
 func (*Function_Arg) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{6, 0}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *Function_Arg) GetName() string {
@@ -894,7 +894,7 @@ type Function_Parameter struct {
 
 func (x *Function_Parameter) Reset() {
 	*x = Function_Parameter{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[11]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +906,7 @@ func (x *Function_Parameter) String() string {
 func (*Function_Parameter) ProtoMessage() {}
 
 func (x *Function_Parameter) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[11]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +919,7 @@ func (x *Function_Parameter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function_Parameter.ProtoReflect.Descriptor instead.
 func (*Function_Parameter) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{6, 1}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{6, 1}
 }
 
 func (x *Function_Parameter) GetName() string {
@@ -948,7 +948,7 @@ type Function_Header struct {
 
 func (x *Function_Header) Reset() {
 	*x = Function_Header{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[12]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +960,7 @@ func (x *Function_Header) String() string {
 func (*Function_Header) ProtoMessage() {}
 
 func (x *Function_Header) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[12]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +973,7 @@ func (x *Function_Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function_Header.ProtoReflect.Descriptor instead.
 func (*Function_Header) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{6, 2}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{6, 2}
 }
 
 func (x *Function_Header) GetName() string {
@@ -1014,7 +1014,7 @@ type Function_Return struct {
 
 func (x *Function_Return) Reset() {
 	*x = Function_Return{}
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[13]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1026,7 +1026,7 @@ func (x *Function_Return) String() string {
 func (*Function_Return) ProtoMessage() {}
 
 func (x *Function_Return) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_graph_proto_msgTypes[13]
+	mi := &file_internal_tfproto_graph_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1039,7 +1039,7 @@ func (x *Function_Return) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Function_Return.ProtoReflect.Descriptor instead.
 func (*Function_Return) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_graph_proto_rawDescGZIP(), []int{6, 3}
+	return file_internal_tfproto_graph_proto_rawDescGZIP(), []int{6, 3}
 }
 
 func (x *Function_Return) GetKey() string {
@@ -1056,145 +1056,145 @@ func (x *Function_Return) GetValue() string {
 	return ""
 }
 
-var File_pkg_tffile_pb_graph_proto protoreflect.FileDescriptor
+var File_internal_tfproto_graph_proto protoreflect.FileDescriptor
 
-const file_pkg_tffile_pb_graph_proto_rawDesc = "" +
+const file_internal_tfproto_graph_proto_rawDesc = "" +
 	"\n" +
-	"\x19pkg/tffile/pb/graph.proto\x12\x0etrestle.tffile\x1a\x1apkg/tffile/pb/tensor.proto\"\xeb\x01\n" +
-	"\x05Graph\x12(\n" +
-	"\x04node\x18\x01 \x03(\v2\x14.trestle.tffile.NodeR\x04node\x121\n" +
-	"\alibrary\x18\x02 \x01(\v2\x17.trestle.tffile.LibraryR\alibrary\x12:\n" +
-	"\bversions\x18\x04 \x01(\v2\x1e.trestle.tffile.Graph.VersionsR\bversions\x1aI\n" +
+	"\x1cinternal/tfproto/graph.proto\x12\x0ftrestle.tfproto\x1a\x1dinternal/tfproto/tensor.proto\"\xee\x01\n" +
+	"\x05Graph\x12)\n" +
+	"\x04node\x18\x01 \x03(\v2\x15.trestle.tfproto.NodeR\x04node\x122\n" +
+	"\alibrary\x18\x02 \x01(\v2\x18.trestle.tfproto.LibraryR\alibrary\x12;\n" +
+	"\bversions\x18\x04 \x01(\v2\x1f.trestle.tfproto.Graph.VersionsR\bversions\x1aI\n" +
 	"\bVersions\x12\x1a\n" +
 	"\bproducer\x18\x01 \x01(\x05R\bproducer\x12!\n" +
-	"\fmin_consumer\x18\x02 \x01(\x05R\vminConsumer\"j\n" +
+	"\fmin_consumer\x18\x02 \x01(\x05R\vminConsumer\"k\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
-	"\x05input\x18\x03 \x03(\tR\x05input\x12(\n" +
-	"\x04attr\x18\x05 \x03(\v2\x14.trestle.tffile.AttrR\x04attr\"E\n" +
+	"\x05input\x18\x03 \x03(\tR\x05input\x12)\n" +
+	"\x04attr\x18\x05 \x03(\v2\x15.trestle.tfproto.AttrR\x04attr\"F\n" +
 	"\x04Attr\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
-	"\x05value\x18\x02 \x01(\v2\x15.trestle.tffile.ValueR\x05value\"\xe4\x04\n" +
-	"\x05Value\x120\n" +
-	"\x04list\x18\x01 \x01(\v2\x1a.trestle.tffile.Value.ListH\x00R\x04list\x12\x0e\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.trestle.tfproto.ValueR\x05value\"\xed\x04\n" +
+	"\x05Value\x121\n" +
+	"\x04list\x18\x01 \x01(\v2\x1b.trestle.tfproto.Value.ListH\x00R\x04list\x12\x0e\n" +
 	"\x01s\x18\x02 \x01(\fH\x00R\x01s\x12\x0e\n" +
 	"\x01i\x18\x03 \x01(\x03H\x00R\x01i\x12\x0e\n" +
 	"\x01f\x18\x04 \x01(\x02H\x00R\x01f\x12\x0e\n" +
-	"\x01b\x18\x05 \x01(\bH\x00R\x01b\x121\n" +
-	"\x04type\x18\x06 \x01(\x0e2\x1b.trestle.tffile.ElementTypeH\x00R\x04type\x12-\n" +
-	"\x05shape\x18\a \x01(\v2\x15.trestle.tffile.ShapeH\x00R\x05shape\x120\n" +
-	"\x06tensor\x18\b \x01(\v2\x16.trestle.tffile.TensorH\x00R\x06tensor\x12\"\n" +
-	"\vplaceholder\x18\t \x01(\tH\x00R\vplaceholder\x12-\n" +
+	"\x01b\x18\x05 \x01(\bH\x00R\x01b\x122\n" +
+	"\x04type\x18\x06 \x01(\x0e2\x1c.trestle.tfproto.ElementTypeH\x00R\x04type\x12.\n" +
+	"\x05shape\x18\a \x01(\v2\x16.trestle.tfproto.ShapeH\x00R\x05shape\x121\n" +
+	"\x06tensor\x18\b \x01(\v2\x17.trestle.tfproto.TensorH\x00R\x06tensor\x12\"\n" +
+	"\vplaceholder\x18\t \x01(\tH\x00R\vplaceholder\x12.\n" +
 	"\x04func\x18\n" +
-	" \x01(\v2\x17.trestle.tffile.FuncRefH\x00R\x04func\x1a\xf9\x01\n" +
+	" \x01(\v2\x18.trestle.tfproto.FuncRefH\x00R\x04func\x1a\xfd\x01\n" +
 	"\x04List\x12\f\n" +
 	"\x01s\x18\x02 \x03(\fR\x01s\x12\f\n" +
 	"\x01i\x18\x03 \x03(\x03R\x01i\x12\f\n" +
 	"\x01f\x18\x04 \x03(\x02R\x01f\x12\f\n" +
-	"\x01b\x18\x05 \x03(\bR\x01b\x12/\n" +
-	"\x04type\x18\x06 \x03(\x0e2\x1b.trestle.tffile.ElementTypeR\x04type\x12+\n" +
-	"\x05shape\x18\a \x03(\v2\x15.trestle.tffile.ShapeR\x05shape\x12.\n" +
-	"\x06tensor\x18\b \x03(\v2\x16.trestle.tffile.TensorR\x06tensor\x12+\n" +
-	"\x04func\x18\t \x03(\v2\x17.trestle.tffile.FuncRefR\x04funcB\x06\n" +
-	"\x04kind\"G\n" +
+	"\x01b\x18\x05 \x03(\bR\x01b\x120\n" +
+	"\x04type\x18\x06 \x03(\x0e2\x1c.trestle.tfproto.ElementTypeR\x04type\x12,\n" +
+	"\x05shape\x18\a \x03(\v2\x16.trestle.tfproto.ShapeR\x05shape\x12/\n" +
+	"\x06tensor\x18\b \x03(\v2\x17.trestle.tfproto.TensorR\x06tensor\x12,\n" +
+	"\x04func\x18\t \x03(\v2\x18.trestle.tfproto.FuncRefR\x04funcB\x06\n" +
+	"\x04kind\"H\n" +
 	"\aFuncRef\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
-	"\x04attr\x18\x02 \x03(\v2\x14.trestle.tffile.AttrR\x04attr\"\xd3\x01\n" +
-	"\aLibrary\x124\n" +
-	"\bfunction\x18\x01 \x03(\v2\x18.trestle.tffile.FunctionR\bfunction\x12<\n" +
-	"\bgradient\x18\x02 \x03(\v2 .trestle.tffile.Library.GradientR\bgradient\x1aT\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
+	"\x04attr\x18\x02 \x03(\v2\x15.trestle.tfproto.AttrR\x04attr\"\xd5\x01\n" +
+	"\aLibrary\x125\n" +
+	"\bfunction\x18\x01 \x03(\v2\x19.trestle.tfproto.FunctionR\bfunction\x12=\n" +
+	"\bgradient\x18\x02 \x03(\v2!.trestle.tfproto.Library.GradientR\bgradient\x1aT\n" +
 	"\bGradient\x12#\n" +
 	"\rfunction_name\x18\x01 \x01(\tR\ffunctionName\x12#\n" +
-	"\rgradient_func\x18\x02 \x01(\tR\fgradientFunc\"\xbf\x06\n" +
-	"\bFunction\x12=\n" +
-	"\tsignature\x18\x01 \x01(\v2\x1f.trestle.tffile.Function.HeaderR\tsignature\x12/\n" +
-	"\bnode_def\x18\x03 \x03(\v2\x14.trestle.tffile.NodeR\anodeDef\x121\n" +
-	"\x03ret\x18\x04 \x03(\v2\x1f.trestle.tffile.Function.ReturnR\x03ret\x12(\n" +
-	"\x04attr\x18\x05 \x03(\v2\x14.trestle.tffile.AttrR\x04attr\x12@\n" +
-	"\vcontrol_ret\x18\x06 \x03(\v2\x1f.trestle.tffile.Function.ReturnR\n" +
-	"controlRet\x1a\xc5\x01\n" +
+	"\rgradient_func\x18\x02 \x01(\tR\fgradientFunc\"\xc9\x06\n" +
+	"\bFunction\x12>\n" +
+	"\tsignature\x18\x01 \x01(\v2 .trestle.tfproto.Function.HeaderR\tsignature\x120\n" +
+	"\bnode_def\x18\x03 \x03(\v2\x15.trestle.tfproto.NodeR\anodeDef\x122\n" +
+	"\x03ret\x18\x04 \x03(\v2 .trestle.tfproto.Function.ReturnR\x03ret\x12)\n" +
+	"\x04attr\x18\x05 \x03(\v2\x15.trestle.tfproto.AttrR\x04attr\x12A\n" +
+	"\vcontrol_ret\x18\x06 \x03(\v2 .trestle.tfproto.Function.ReturnR\n" +
+	"controlRet\x1a\xc6\x01\n" +
 	"\x03Arg\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
-	"\x04type\x18\x03 \x01(\x0e2\x1b.trestle.tffile.ElementTypeR\x04type\x12\x1b\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
+	"\x04type\x18\x03 \x01(\x0e2\x1c.trestle.tfproto.ElementTypeR\x04type\x12\x1b\n" +
 	"\ttype_attr\x18\x04 \x01(\tR\btypeAttr\x12\x1f\n" +
 	"\vnumber_attr\x18\x05 \x01(\tR\n" +
 	"numberAttr\x12$\n" +
 	"\x0etype_list_attr\x18\x06 \x01(\tR\ftypeListAttr\x12\x15\n" +
-	"\x06is_ref\x18\x10 \x01(\bR\x05isRef\x1a[\n" +
+	"\x06is_ref\x18\x10 \x01(\bR\x05isRef\x1a\\\n" +
 	"\tParameter\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
-	"\rdefault_value\x18\x03 \x01(\v2\x15.trestle.tffile.ValueR\fdefaultValue\x1a\xcc\x01\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
+	"\rdefault_value\x18\x03 \x01(\v2\x16.trestle.tfproto.ValueR\fdefaultValue\x1a\xcf\x01\n" +
 	"\x06Header\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x129\n" +
-	"\tinput_arg\x18\x02 \x03(\v2\x1c.trestle.tffile.Function.ArgR\binputArg\x12;\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
+	"\tinput_arg\x18\x02 \x03(\v2\x1d.trestle.tfproto.Function.ArgR\binputArg\x12<\n" +
 	"\n" +
-	"output_arg\x18\x03 \x03(\v2\x1c.trestle.tffile.Function.ArgR\toutputArg\x126\n" +
-	"\x04attr\x18\x04 \x03(\v2\".trestle.tffile.Function.ParameterR\x04attr\x1a0\n" +
+	"output_arg\x18\x03 \x03(\v2\x1d.trestle.tfproto.Function.ArgR\toutputArg\x127\n" +
+	"\x04attr\x18\x04 \x03(\v2#.trestle.tfproto.Function.ParameterR\x04attr\x1a0\n" +
 	"\x06Return\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05valueB-Z+github.com/trestle-ml/trestle/pkg/tffile/pbb\x06proto3"
+	"\x05value\x18\x02 \x01(\tR\x05valueB0Z.github.com/trestle-ml/trestle/internal/tfprotob\x06proto3"
 
 var (
-	file_pkg_tffile_pb_graph_proto_rawDescOnce sync.Once
-	file_pkg_tffile_pb_graph_proto_rawDescData []byte
+	file_internal_tfproto_graph_proto_rawDescOnce sync.Once
+	file_internal_tfproto_graph_proto_rawDescData []byte
 )
 
-func file_pkg_tffile_pb_graph_proto_rawDescGZIP() []byte {
-	file_pkg_tffile_pb_graph_proto_rawDescOnce.Do(func() {
-		file_pkg_tffile_pb_graph_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_pkg_tffile_pb_graph_proto_rawDesc), len(file_pkg_tffile_pb_graph_proto_rawDesc)))
+func file_internal_tfproto_graph_proto_rawDescGZIP() []byte {
+	file_internal_tfproto_graph_proto_rawDescOnce.Do(func() {
+		file_internal_tfproto_graph_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_internal_tfproto_graph_proto_rawDesc), len(file_internal_tfproto_graph_proto_rawDesc)))
 	})
-	return file_pkg_tffile_pb_graph_proto_rawDescData
+	return file_internal_tfproto_graph_proto_rawDescData
 }
 
-var file_pkg_tffile_pb_graph_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
-var file_pkg_tffile_pb_graph_proto_goTypes = []any{
-	(*Graph)(nil),              // 0: trestle.tffile.Graph
-	(*Node)(nil),               // 1: trestle.tffile.Node
-	(*Attr)(nil),               // 2: trestle.tffile.Attr
-	(*Value)(nil),              // 3: trestle.tffile.Value
-	(*FuncRef)(nil),            // 4: trestle.tffile.FuncRef
-	(*Library)(nil),            // 5: trestle.tffile.Library
-	(*Function)(nil),           // 6: trestle.tffile.Function
-	(*Graph_Versions)(nil),     // 7: trestle.tffile.Graph.Versions
-	(*Value_List)(nil),         // 8: trestle.tffile.Value.List
-	(*Library_Gradient)(nil),   // 9: trestle.tffile.Library.Gradient
-	(*Function_Arg)(nil),       // 10: trestle.tffile.Function.Arg
-	(*Function_Parameter)(nil), // 11: trestle.tffile.Function.Parameter
-	(*Function_Header)(nil),    // 12: trestle.tffile.Function.Header
-	(*Function_Return)(nil),    // 13: trestle.tffile.Function.Return
-	(ElementType)(0),           // 14: trestle.tffile.ElementType
-	(*Shape)(nil),              // 15: trestle.tffile.Shape
-	(*Tensor)(nil),             // 16: trestle.tffile.Tensor
+var file_internal_tfproto_graph_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_internal_tfproto_graph_proto_goTypes = []any{
+	(*Graph)(nil),              // 0: trestle.tfproto.Graph
+	(*Node)(nil),               // 1: trestle.tfproto.Node
+	(*Attr)(nil),               // 2: trestle.tfproto.Attr
+	(*Value)(nil),              // 3: trestle.tfproto.Value
+	(*FuncRef)(nil),            // 4: trestle.tfproto.FuncRef
+	(*Library)(nil),            // 5: trestle.tfproto.Library
+	(*Function)(nil),           // 6: trestle.tfproto.Function
+	(*Graph_Versions)(nil),     // 7: trestle.tfproto.Graph.Versions
+	(*Value_List)(nil),         // 8: trestle.tfproto.Value.List
+	(*Library_Gradient)(nil),   // 9: trestle.tfproto.Library.Gradient
+	(*Function_Arg)(nil),       // 10: trestle.tfproto.Function.Arg
+	(*Function_Parameter)(nil), // 11: trestle.tfproto.Function.Parameter
+	(*Function_Header)(nil),    // 12: trestle.tfproto.Function.Header
+	(*Function_Return)(nil),    // 13: trestle.tfproto.Function.Return
+	(ElementType)(0),           // 14: trestle.tfproto.ElementType
+	(*Shape)(nil),              // 15: trestle.tfproto.Shape
+	(*Tensor)(nil),             // 16: trestle.tfproto.Tensor
 }
-var file_pkg_tffile_pb_graph_proto_depIdxs = []int32{
-	1,  // 0: trestle.tffile.Graph.node:type_name -> trestle.tffile.Node
-	5,  // 1: trestle.tffile.Graph.library:type_name -> trestle.tffile.Library
-	7,  // 2: trestle.tffile.Graph.versions:type_name -> trestle.tffile.Graph.Versions
-	2,  // 3: trestle.tffile.Node.attr:type_name -> trestle.tffile.Attr
-	3,  // 4: trestle.tffile.Attr.value:type_name -> trestle.tffile.Value
-	8,  // 5: trestle.tffile.Value.list:type_name -> trestle.tffile.Value.List
-	14, // 6: trestle.tffile.Value.type:type_name -> trestle.tffile.ElementType
-	15, // 7: trestle.tffile.Value.shape:type_name -> trestle.tffile.Shape
-	16, // 8: trestle.tffile.Value.tensor:type_name -> trestle.tffile.Tensor
-	4,  // 9: trestle.tffile.Value.func:type_name -> trestle.tffile.FuncRef
-	2,  // 10: trestle.tffile.FuncRef.attr:type_name -> trestle.tffile.Attr
-	6,  // 11: trestle.tffile.Library.function:type_name -> trestle.tffile.Function
-	9,  // 12: trestle.tffile.Library.gradient:type_name -> trestle.tffile.Library.Gradient
-	12, // 13: trestle.tffile.Function.signature:type_name -> trestle.tffile.Function.Header
-	1,  // 14: trestle.tffile.Function.node_def:type_name -> trestle.tffile.Node
-	13, // 15: trestle.tffile.Function.ret:type_name -> trestle.tffile.Function.Return
-	2,  // 16: trestle.tffile.Function.attr:type_name -> trestle.tffile.Attr
-	13, // 17: trestle.tffile.Function.control_ret:type_name -> trestle.tffile.Function.Return
-	14, // 18: trestle.tffile.Value.List.type:type_name -> trestle.tffile.ElementType
-	15, // 19: trestle.tffile.Value.List.shape:type_name -> trestle.tffile.Shape
-	16, // 20: trestle.tffile.Value.List.tensor:type_name -> trestle.tffile.Tensor
-	4,  // 21: trestle.tffile.Value.List.func:type_name -> trestle.tffile.FuncRef
-	14, // 22: trestle.tffile.Function.Arg.type:type_name -> trestle.tffile.ElementType
-	3,  // 23: trestle.tffile.Function.Parameter.default_value:type_name -> trestle.tffile.Value
-	10, // 24: trestle.tffile.Function.Header.input_arg:type_name -> trestle.tffile.Function.Arg
-	10, // 25: trestle.tffile.Function.Header.output_arg:type_name -> trestle.tffile.Function.Arg
-	11, // 26: trestle.tffile.Function.Header.attr:type_name -> trestle.tffile.Function.Parameter
+var file_internal_tfproto_graph_proto_depIdxs = []int32{
+	1,  // 0: trestle.tfproto.Graph.node:type_name -> trestle.tfproto.Node
+	5,  // 1: trestle.tfproto.Graph.library:type_name -> trestle.tfproto.Library
+	7,  // 2: trestle.tfproto.Graph.versions:type_name -> trestle.tfproto.Graph.Versions
+	2,  // 3: trestle.tfproto.Node.attr:type_name -> trestle.tfproto.Attr
+	3,  // 4: trestle.tfproto.Attr.value:type_name -> trestle.tfproto.Value
+	8,  // 5: trestle.tfproto.Value.list:type_name -> trestle.tfproto.Value.List
+	14, // 6: trestle.tfproto.Value.type:type_name -> trestle.tfproto.ElementType
+	15, // 7: trestle.tfproto.Value.shape:type_name -> trestle.tfproto.Shape
+	16, // 8: trestle.tfproto.Value.tensor:type_name -> trestle.tfproto.Tensor
+	4,  // 9: trestle.tfproto.Value.func:type_name -> trestle.tfproto.FuncRef
+	2,  // 10: trestle.tfproto.FuncRef.attr:type_name -> trestle.tfproto.Attr
+	6,  // 11: trestle.tfproto.Library.function:type_name -> trestle.tfproto.Function
+	9,  // 12: trestle.tfproto.Library.gradient:type_name -> trestle.tfproto.Library.Gradient
+	12, // 13: trestle.tfproto.Function.signature:type_name -> trestle.tfproto.Function.Header
+	1,  // 14: trestle.tfproto.Function.node_def:type_name -> trestle.tfproto.Node
+	13, // 15: trestle.tfproto.Function.ret:type_name -> trestle.tfproto.Function.Return
+	2,  // 16: trestle.tfproto.Function.attr:type_name -> trestle.tfproto.Attr
+	13, // 17: trestle.tfproto.Function.control_ret:type_name -> trestle.tfproto.Function.Return
+	14, // 18: trestle.tfproto.Value.List.type:type_name -> trestle.tfproto.ElementType
+	15, // 19: trestle.tfproto.Value.List.shape:type_name -> trestle.tfproto.Shape
+	16, // 20: trestle.tfproto.Value.List.tensor:type_name -> trestle.tfproto.Tensor
+	4,  // 21: trestle.tfproto.Value.List.func:type_name -> trestle.tfproto.FuncRef
+	14, // 22: trestle.tfproto.Function.Arg.type:type_name -> trestle.tfproto.ElementType
+	3,  // 23: trestle.tfproto.Function.Parameter.default_value:type_name -> trestle.tfproto.Value
+	10, // 24: trestle.tfproto.Function.Header.input_arg:type_name -> trestle.tfproto.Function.Arg
+	10, // 25: trestle.tfproto.Function.Header.output_arg:type_name -> trestle.tfproto.Function.Arg
+	11, // 26: trestle.tfproto.Function.Header.attr:type_name -> trestle.tfproto.Function.Parameter
 	27, // [27:27] is the sub-list for method output_type
 	27, // [27:27] is the sub-list for method input_type
 	27, // [27:27] is the sub-list for extension type_name
@@ -1202,13 +1202,13 @@ var file_pkg_tffile_pb_graph_proto_depIdxs = []int32{
 	0,  // [0:27] is the sub-list for field type_name
 }
 
-func init() { file_pkg_tffile_pb_graph_proto_init() }
-func file_pkg_tffile_pb_graph_proto_init() {
-	if File_pkg_tffile_pb_graph_proto != nil {
+func init() { file_internal_tfproto_graph_proto_init() }
+func file_internal_tfproto_graph_proto_init() {
+	if File_internal_tfproto_graph_proto != nil {
 		return
 	}
-	file_pkg_tffile_pb_tensor_proto_init()
-	file_pkg_tffile_pb_graph_proto_msgTypes[3].OneofWrappers = []any{
+	file_internal_tfproto_tensor_proto_init()
+	file_internal_tfproto_graph_proto_msgTypes[3].OneofWrappers = []any{
 		(*Value_List_)(nil),
 		(*Value_S)(nil),
 		(*Value_I)(nil),
@@ -1224,17 +1224,17 @@ func file_pkg_tffile_pb_graph_proto_init() {
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pkg_tffile_pb_graph_proto_rawDesc), len(file_pkg_tffile_pb_graph_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_tfproto_graph_proto_rawDesc), len(file_internal_tfproto_graph_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_pkg_tffile_pb_graph_proto_goTypes,
-		DependencyIndexes: file_pkg_tffile_pb_graph_proto_depIdxs,
-		MessageInfos:      file_pkg_tffile_pb_graph_proto_msgTypes,
+		GoTypes:           file_internal_tfproto_graph_proto_goTypes,
+		DependencyIndexes: file_internal_tfproto_graph_proto_depIdxs,
+		MessageInfos:      file_internal_tfproto_graph_proto_msgTypes,
 	}.Build()
-	File_pkg_tffile_pb_graph_proto = out.File
-	file_pkg_tffile_pb_graph_proto_goTypes = nil
-	file_pkg_tffile_pb_graph_proto_depIdxs = nil
+	File_internal_tfproto_graph_proto = out.File
+	file_internal_tfproto_graph_proto_goTypes = nil
+	file_internal_tfproto_graph_proto_depIdxs = nil
 }

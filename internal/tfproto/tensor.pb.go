@@ -7,9 +7,9 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: pkg/tffile/pb/tensor.proto
+// source: internal/tfproto/tensor.proto
 
-package pb
+package tfproto
 
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
@@ -252,11 +252,11 @@ func (x ElementType) String() string {
 }
 
 func (ElementType) Descriptor() protoreflect.EnumDescriptor {
-	return file_pkg_tffile_pb_tensor_proto_enumTypes[0].Descriptor()
+	return file_internal_tfproto_tensor_proto_enumTypes[0].Descriptor()
 }
 
 func (ElementType) Type() protoreflect.EnumType {
-	return &file_pkg_tffile_pb_tensor_proto_enumTypes[0]
+	return &file_internal_tfproto_tensor_proto_enumTypes[0]
 }
 
 func (x ElementType) Number() protoreflect.EnumNumber {
@@ -265,7 +265,7 @@ func (x ElementType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ElementType.Descriptor instead.
 func (ElementType) EnumDescriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_tensor_proto_rawDescGZIP(), []int{0}
+	return file_internal_tfproto_tensor_proto_rawDescGZIP(), []int{0}
 }
 
 type Shape struct {
@@ -278,7 +278,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_pkg_tffile_pb_tensor_proto_msgTypes[0]
+	mi := &file_internal_tfproto_tensor_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -290,7 +290,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_tensor_proto_msgTypes[0]
+	mi := &file_internal_tfproto_tensor_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -303,7 +303,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_tensor_proto_rawDescGZIP(), []int{0}
+	return file_internal_tfproto_tensor_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *Shape) GetDim() []*Shape_Dim {
@@ -323,7 +323,7 @@ func (x *Shape) GetUnknownRank() bool {
 // Tensor has raw content, or else values in the one list that suits its type.
 type Tensor struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Dtype         ElementType            `protobuf:"varint,1,opt,name=dtype,proto3,enum=trestle.tffile.ElementType" json:"dtype,omitempty"`
+	Dtype         ElementType            `protobuf:"varint,1,opt,name=dtype,proto3,enum=trestle.tfproto.ElementType" json:"dtype,omitempty"`
 	TensorShape   *Shape                 `protobuf:"bytes,2,opt,name=tensor_shape,json=tensorShape,proto3" json:"tensor_shape,omitempty"`
 	TensorContent []byte                 `protobuf:"bytes,4,opt,name=tensor_content,json=tensorContent,proto3" json:"tensor_content,omitempty"`
 	FloatVal      []float32              `protobuf:"fixed32,5,rep,packed,name=float_val,json=floatVal,proto3" json:"float_val,omitempty"`
@@ -346,7 +346,7 @@ type Tensor struct {
 
 func (x *Tensor) Reset() {
 	*x = Tensor{}
-	mi := &file_pkg_tffile_pb_tensor_proto_msgTypes[1]
+	mi := &file_internal_tfproto_tensor_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -358,7 +358,7 @@ func (x *Tensor) String() string {
 func (*Tensor) ProtoMessage() {}
 
 func (x *Tensor) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_tensor_proto_msgTypes[1]
+	mi := &file_internal_tfproto_tensor_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -371,7 +371,7 @@ func (x *Tensor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tensor.ProtoReflect.Descriptor instead.
 func (*Tensor) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_tensor_proto_rawDescGZIP(), []int{1}
+	return file_internal_tfproto_tensor_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *Tensor) GetDtype() ElementType {
@@ -495,7 +495,7 @@ type Shape_Dim struct {
 
 func (x *Shape_Dim) Reset() {
 	*x = Shape_Dim{}
-	mi := &file_pkg_tffile_pb_tensor_proto_msgTypes[2]
+	mi := &file_internal_tfproto_tensor_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +507,7 @@ func (x *Shape_Dim) String() string {
 func (*Shape_Dim) ProtoMessage() {}
 
 func (x *Shape_Dim) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_tensor_proto_msgTypes[2]
+	mi := &file_internal_tfproto_tensor_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -520,7 +520,7 @@ func (x *Shape_Dim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape_Dim.ProtoReflect.Descriptor instead.
 func (*Shape_Dim) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_tensor_proto_rawDescGZIP(), []int{0, 0}
+	return file_internal_tfproto_tensor_proto_rawDescGZIP(), []int{0, 0}
 }
 
 func (x *Shape_Dim) GetSize() int64 {
@@ -530,19 +530,19 @@ func (x *Shape_Dim) GetSize() int64 {
 	return 0
 }
 
-var File_pkg_tffile_pb_tensor_proto protoreflect.FileDescriptor
+var File_internal_tfproto_tensor_proto protoreflect.FileDescriptor
 
-const file_pkg_tffile_pb_tensor_proto_rawDesc = "" +
+const file_internal_tfproto_tensor_proto_rawDesc = "" +
 	"\n" +
-	"\x1apkg/tffile/pb/tensor.proto\x12\x0etrestle.tffile\"r\n" +
-	"\x05Shape\x12+\n" +
-	"\x03dim\x18\x02 \x03(\v2\x19.trestle.tffile.Shape.DimR\x03dim\x12!\n" +
+	"\x1dinternal/tfproto/tensor.proto\x12\x0ftrestle.tfproto\"s\n" +
+	"\x05Shape\x12,\n" +
+	"\x03dim\x18\x02 \x03(\v2\x1a.trestle.tfproto.Shape.DimR\x03dim\x12!\n" +
 	"\funknown_rank\x18\x03 \x01(\bR\vunknownRank\x1a\x19\n" +
 	"\x03Dim\x12\x12\n" +
-	"\x04size\x18\x01 \x01(\x03R\x04size\"\xb3\x04\n" +
-	"\x06Tensor\x121\n" +
-	"\x05dtype\x18\x01 \x01(\x0e2\x1b.trestle.tffile.ElementTypeR\x05dtype\x128\n" +
-	"\ftensor_shape\x18\x02 \x01(\v2\x15.trestle.tffile.ShapeR\vtensorShape\x12%\n" +
+	"\x04size\x18\x01 \x01(\x03R\x04size\"\xb5\x04\n" +
+	"\x06Tensor\x122\n" +
+	"\x05dtype\x18\x01 \x01(\x0e2\x1c.trestle.tfproto.ElementTypeR\x05dtype\x129\n" +
+	"\ftensor_shape\x18\x02 \x01(\v2\x16.trestle.tfproto.ShapeR\vtensorShape\x12%\n" +
 	"\x0etensor_content\x18\x04 \x01(\fR\rtensorContent\x12\x1b\n" +
 	"\tfloat_val\x18\x05 \x03(\x02R\bfloatVal\x12\x1d\n" +
 	"\n" +
@@ -633,32 +633,32 @@ const file_pkg_tffile_pb_tensor_proto_rawDesc = "" +
 	"\fDT_UINT4_REF\x10\x82\x01\x12\x10\n" +
 	"\vDT_INT2_REF\x10\x83\x01\x12\x11\n" +
 	"\fDT_UINT2_REF\x10\x84\x01\x12\x19\n" +
-	"\x14DT_FLOAT4_E2M1FN_REF\x10\x85\x01B-Z+github.com/trestle-ml/trestle/pkg/tffile/pbb\x06proto3"
+	"\x14DT_FLOAT4_E2M1FN_REF\x10\x85\x01B0Z.github.com/trestle-ml/trestle/internal/tfprotob\x06proto3"
 
 var (
-	file_pkg_tffile_pb_tensor_proto_rawDescOnce sync.Once
-	file_pkg_tffile_pb_tensor_proto_rawDescData []byte
+	file_internal_tfproto_tensor_proto_rawDescOnce sync.Once
+	file_internal_tfproto_tensor_proto_rawDescData []byte
 )
 
-func file_pkg_tffile_pb_tensor_proto_rawDescGZIP() []byte {
-	file_pkg_tffile_pb_tensor_proto_rawDescOnce.Do(func() {
-		file_pkg_tffile_pb_tensor_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_pkg_tffile_pb_tensor_proto_rawDesc), len(file_pkg_tffile_pb_tensor_proto_rawDesc)))
+func file_internal_tfproto_tensor_proto_rawDescGZIP() []byte {
+	file_internal_tfproto_tensor_proto_rawDescOnce.Do(func() {
+		file_internal_tfproto_tensor_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_internal_tfproto_tensor_proto_rawDesc), len(file_internal_tfproto_tensor_proto_rawDesc)))
 	})
-	return file_pkg_tffile_pb_tensor_proto_rawDescData
+	return file_internal_tfproto_tensor_proto_rawDescData
 }
 
-var file_pkg_tffile_pb_tensor_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_pkg_tffile_pb_tensor_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
-var file_pkg_tffile_pb_tensor_proto_goTypes = []any{
-	(ElementType)(0),  // 0: trestle.tffile.ElementType
-	(*Shape)(nil),     // 1: trestle.tffile.Shape
-	(*Tensor)(nil),    // 2: trestle.tffile.Tensor
-	(*Shape_Dim)(nil), // 3: trestle.tffile.Shape.Dim
+var file_internal_tfproto_tensor_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_internal_tfproto_tensor_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_internal_tfproto_tensor_proto_goTypes = []any{
+	(ElementType)(0),  // 0: trestle.tfproto.ElementType
+	(*Shape)(nil),     // 1: trestle.tfproto.Shape
+	(*Tensor)(nil),    // 2: trestle.tfproto.Tensor
+	(*Shape_Dim)(nil), // 3: trestle.tfproto.Shape.Dim
 }
-var file_pkg_tffile_pb_tensor_proto_depIdxs = []int32{
-	3, // 0: trestle.tffile.Shape.dim:type_name -> trestle.tffile.Shape.Dim
-	0, // 1: trestle.tffile.Tensor.dtype:type_name -> trestle.tffile.ElementType
-	1, // 2: trestle.tffile.Tensor.tensor_shape:type_name -> trestle.tffile.Shape
+var file_internal_tfproto_tensor_proto_depIdxs = []int32{
+	3, // 0: trestle.tfproto.Shape.dim:type_name -> trestle.tfproto.Shape.Dim
+	0, // 1: trestle.tfproto.Tensor.dtype:type_name -> trestle.tfproto.ElementType
+	1, // 2: trestle.tfproto.Tensor.tensor_shape:type_name -> trestle.tfproto.Shape
 	3, // [3:3] is the sub-list for method output_type
 	3, // [3:3] is the sub-list for method input_type
 	3, // [3:3] is the sub-list for extension type_name
@@ -666,27 +666,27 @@ var file_pkg_tffile_pb_tensor_proto_depIdxs = []int32{
 	0, // [0:3] is the sub-list for field type_name
 }
 
-func init() { file_pkg_tffile_pb_tensor_proto_init() }
-func file_pkg_tffile_pb_tensor_proto_init() {
-	if File_pkg_tffile_pb_tensor_proto != nil {
+func init() { file_internal_tfproto_tensor_proto_init() }
+func file_internal_tfproto_tensor_proto_init() {
+	if File_internal_tfproto_tensor_proto != nil {
 		return
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pkg_tffile_pb_tensor_proto_rawDesc), len(file_pkg_tffile_pb_tensor_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_tfproto_tensor_proto_rawDesc), len(file_internal_tfproto_tensor_proto_rawDesc)),
 			NumEnums:      1,
 			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_pkg_tffile_pb_tensor_proto_goTypes,
-		DependencyIndexes: file_pkg_tffile_pb_tensor_proto_depIdxs,
-		EnumInfos:         file_pkg_tffile_pb_tensor_proto_enumTypes,
-		MessageInfos:      file_pkg_tffile_pb_tensor_proto_msgTypes,
+		GoTypes:           file_internal_tfproto_tensor_proto_goTypes,
+		DependencyIndexes: file_internal_tfproto_tensor_proto_depIdxs,
+		EnumInfos:         file_internal_tfproto_tensor_proto_enumTypes,
+		MessageInfos:      file_internal_tfproto_tensor_proto_msgTypes,
 	}.Build()
-	File_pkg_tffile_pb_tensor_proto = out.File
-	file_pkg_tffile_pb_tensor_proto_goTypes = nil
-	file_pkg_tffile_pb_tensor_proto_depIdxs = nil
+	File_internal_tfproto_tensor_proto = out.File
+	file_internal_tfproto_tensor_proto_goTypes = nil
+	file_internal_tfproto_tensor_proto_depIdxs = nil
 }

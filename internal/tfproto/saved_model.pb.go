@@ -7,9 +7,9 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: pkg/tffile/pb/saved_model.proto
+// source: internal/tfproto/saved_model.proto
 
-package pb
+package tfproto
 
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
@@ -36,7 +36,7 @@ type SavedModel struct {
 
 func (x *SavedModel) Reset() {
 	*x = SavedModel{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[0]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -48,7 +48,7 @@ func (x *SavedModel) String() string {
 func (*SavedModel) ProtoMessage() {}
 
 func (x *SavedModel) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[0]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -61,7 +61,7 @@ func (x *SavedModel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SavedModel.ProtoReflect.Descriptor instead.
 func (*SavedModel) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{0}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *SavedModel) GetMetaGraphs() []*MetaGraph {
@@ -86,7 +86,7 @@ type TextFile struct {
 
 func (x *TextFile) Reset() {
 	*x = TextFile{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[1]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -98,7 +98,7 @@ func (x *TextFile) String() string {
 func (*TextFile) ProtoMessage() {}
 
 func (x *TextFile) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[1]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -111,7 +111,7 @@ func (x *TextFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TextFile.ProtoReflect.Descriptor instead.
 func (*TextFile) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{1}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *TextFile) GetNode() []*Node {
@@ -171,7 +171,7 @@ type MetaGraph struct {
 
 func (x *MetaGraph) Reset() {
 	*x = MetaGraph{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[2]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -183,7 +183,7 @@ func (x *MetaGraph) String() string {
 func (*MetaGraph) ProtoMessage() {}
 
 func (x *MetaGraph) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[2]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -196,7 +196,7 @@ func (x *MetaGraph) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetaGraph.ProtoReflect.Descriptor instead.
 func (*MetaGraph) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{2}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *MetaGraph) GetMetaInfoDef() *MetaGraph_Info {
@@ -258,7 +258,7 @@ type Collection struct {
 
 func (x *Collection) Reset() {
 	*x = Collection{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[3]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -270,7 +270,7 @@ func (x *Collection) String() string {
 func (*Collection) ProtoMessage() {}
 
 func (x *Collection) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[3]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -283,7 +283,7 @@ func (x *Collection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collection.ProtoReflect.Descriptor instead.
 func (*Collection) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{3}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Collection) GetNodeList() *Collection_Nodes {
@@ -311,7 +311,7 @@ type Signature struct {
 
 func (x *Signature) Reset() {
 	*x = Signature{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[4]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +323,7 @@ func (x *Signature) String() string {
 func (*Signature) ProtoMessage() {}
 
 func (x *Signature) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[4]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,7 +336,7 @@ func (x *Signature) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signature.ProtoReflect.Descriptor instead.
 func (*Signature) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{4}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Signature) GetInputs() []*Signature_NamedEndpoint {
@@ -364,7 +364,7 @@ func (x *Signature) GetMethodName() string {
 type Endpoint struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Name            string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Dtype           ElementType            `protobuf:"varint,2,opt,name=dtype,proto3,enum=trestle.tffile.ElementType" json:"dtype,omitempty"`
+	Dtype           ElementType            `protobuf:"varint,2,opt,name=dtype,proto3,enum=trestle.tfproto.ElementType" json:"dtype,omitempty"`
 	TensorShape     *Shape                 `protobuf:"bytes,3,opt,name=tensor_shape,json=tensorShape,proto3" json:"tensor_shape,omitempty"`
 	CooSparse       *Endpoint_Sparse       `protobuf:"bytes,4,opt,name=coo_sparse,json=cooSparse,proto3" json:"coo_sparse,omitempty"`
 	CompositeTensor *Endpoint_Composite    `protobuf:"bytes,5,opt,name=composite_tensor,json=compositeTensor,proto3" json:"composite_tensor,omitempty"`
@@ -374,7 +374,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[5]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -386,7 +386,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[5]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -399,7 +399,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{5}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Endpoint) GetName() string {
@@ -447,7 +447,7 @@ type Asset struct {
 
 func (x *Asset) Reset() {
 	*x = Asset{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[6]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -459,7 +459,7 @@ func (x *Asset) String() string {
 func (*Asset) ProtoMessage() {}
 
 func (x *Asset) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[6]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -472,7 +472,7 @@ func (x *Asset) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Asset.ProtoReflect.Descriptor instead.
 func (*Asset) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{6}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Asset) GetTensorInfo() *Endpoint {
@@ -500,7 +500,7 @@ type ObjectGraph struct {
 
 func (x *ObjectGraph) Reset() {
 	*x = ObjectGraph{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[7]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -512,7 +512,7 @@ func (x *ObjectGraph) String() string {
 func (*ObjectGraph) ProtoMessage() {}
 
 func (x *ObjectGraph) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[7]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -525,7 +525,7 @@ func (x *ObjectGraph) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectGraph.ProtoReflect.Descriptor instead.
 func (*ObjectGraph) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{7}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ObjectGraph) GetNodes() []*ObjectGraph_Object {
@@ -551,7 +551,7 @@ type MetaGraph_Info struct {
 
 func (x *MetaGraph_Info) Reset() {
 	*x = MetaGraph_Info{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[8]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -563,7 +563,7 @@ func (x *MetaGraph_Info) String() string {
 func (*MetaGraph_Info) ProtoMessage() {}
 
 func (x *MetaGraph_Info) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[8]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -576,7 +576,7 @@ func (x *MetaGraph_Info) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetaGraph_Info.ProtoReflect.Descriptor instead.
 func (*MetaGraph_Info) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{2, 0}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{2, 0}
 }
 
 func (x *MetaGraph_Info) GetTags() []string {
@@ -596,7 +596,7 @@ type MetaGraph_Saver struct {
 
 func (x *MetaGraph_Saver) Reset() {
 	*x = MetaGraph_Saver{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[9]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +608,7 @@ func (x *MetaGraph_Saver) String() string {
 func (*MetaGraph_Saver) ProtoMessage() {}
 
 func (x *MetaGraph_Saver) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[9]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +621,7 @@ func (x *MetaGraph_Saver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetaGraph_Saver.ProtoReflect.Descriptor instead.
 func (*MetaGraph_Saver) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{2, 1}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{2, 1}
 }
 
 func (x *MetaGraph_Saver) GetFilenameTensorName() string {
@@ -648,7 +648,7 @@ type MetaGraph_NamedCollection struct {
 
 func (x *MetaGraph_NamedCollection) Reset() {
 	*x = MetaGraph_NamedCollection{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[10]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +660,7 @@ func (x *MetaGraph_NamedCollection) String() string {
 func (*MetaGraph_NamedCollection) ProtoMessage() {}
 
 func (x *MetaGraph_NamedCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[10]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +673,7 @@ func (x *MetaGraph_NamedCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetaGraph_NamedCollection.ProtoReflect.Descriptor instead.
 func (*MetaGraph_NamedCollection) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{2, 2}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{2, 2}
 }
 
 func (x *MetaGraph_NamedCollection) GetKey() string {
@@ -700,7 +700,7 @@ type MetaGraph_NamedSignature struct {
 
 func (x *MetaGraph_NamedSignature) Reset() {
 	*x = MetaGraph_NamedSignature{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[11]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -712,7 +712,7 @@ func (x *MetaGraph_NamedSignature) String() string {
 func (*MetaGraph_NamedSignature) ProtoMessage() {}
 
 func (x *MetaGraph_NamedSignature) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[11]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -725,7 +725,7 @@ func (x *MetaGraph_NamedSignature) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MetaGraph_NamedSignature.ProtoReflect.Descriptor instead.
 func (*MetaGraph_NamedSignature) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{2, 3}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{2, 3}
 }
 
 func (x *MetaGraph_NamedSignature) GetKey() string {
@@ -751,7 +751,7 @@ type Collection_Nodes struct {
 
 func (x *Collection_Nodes) Reset() {
 	*x = Collection_Nodes{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[12]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -763,7 +763,7 @@ func (x *Collection_Nodes) String() string {
 func (*Collection_Nodes) ProtoMessage() {}
 
 func (x *Collection_Nodes) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[12]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -776,7 +776,7 @@ func (x *Collection_Nodes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collection_Nodes.ProtoReflect.Descriptor instead.
 func (*Collection_Nodes) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{3, 0}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{3, 0}
 }
 
 func (x *Collection_Nodes) GetValue() []string {
@@ -795,7 +795,7 @@ type Collection_Messages struct {
 
 func (x *Collection_Messages) Reset() {
 	*x = Collection_Messages{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[13]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -807,7 +807,7 @@ func (x *Collection_Messages) String() string {
 func (*Collection_Messages) ProtoMessage() {}
 
 func (x *Collection_Messages) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[13]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -820,7 +820,7 @@ func (x *Collection_Messages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Collection_Messages.ProtoReflect.Descriptor instead.
 func (*Collection_Messages) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{3, 1}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{3, 1}
 }
 
 func (x *Collection_Messages) GetValue() []*anypb.Any {
@@ -840,7 +840,7 @@ type Signature_NamedEndpoint struct {
 
 func (x *Signature_NamedEndpoint) Reset() {
 	*x = Signature_NamedEndpoint{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[14]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +852,7 @@ func (x *Signature_NamedEndpoint) String() string {
 func (*Signature_NamedEndpoint) ProtoMessage() {}
 
 func (x *Signature_NamedEndpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[14]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +865,7 @@ func (x *Signature_NamedEndpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signature_NamedEndpoint.ProtoReflect.Descriptor instead.
 func (*Signature_NamedEndpoint) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{4, 0}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *Signature_NamedEndpoint) GetKey() string {
@@ -893,7 +893,7 @@ type Endpoint_Sparse struct {
 
 func (x *Endpoint_Sparse) Reset() {
 	*x = Endpoint_Sparse{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[15]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +905,7 @@ func (x *Endpoint_Sparse) String() string {
 func (*Endpoint_Sparse) ProtoMessage() {}
 
 func (x *Endpoint_Sparse) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[15]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +918,7 @@ func (x *Endpoint_Sparse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint_Sparse.ProtoReflect.Descriptor instead.
 func (*Endpoint_Sparse) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{5, 0}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Endpoint_Sparse) GetValuesTensorName() string {
@@ -951,7 +951,7 @@ type Endpoint_Composite struct {
 
 func (x *Endpoint_Composite) Reset() {
 	*x = Endpoint_Composite{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[16]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +963,7 @@ func (x *Endpoint_Composite) String() string {
 func (*Endpoint_Composite) ProtoMessage() {}
 
 func (x *Endpoint_Composite) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[16]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +976,7 @@ func (x *Endpoint_Composite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint_Composite.ProtoReflect.Descriptor instead.
 func (*Endpoint_Composite) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{5, 1}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{5, 1}
 }
 
 func (x *Endpoint_Composite) GetComponents() []*Endpoint {
@@ -996,7 +996,7 @@ type ObjectGraph_Object struct {
 
 func (x *ObjectGraph_Object) Reset() {
 	*x = ObjectGraph_Object{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[17]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1008,7 @@ func (x *ObjectGraph_Object) String() string {
 func (*ObjectGraph_Object) ProtoMessage() {}
 
 func (x *ObjectGraph_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[17]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1021,7 @@ func (x *ObjectGraph_Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectGraph_Object.ProtoReflect.Descriptor instead.
 func (*ObjectGraph_Object) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{7, 0}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{7, 0}
 }
 
 func (x *ObjectGraph_Object) GetChildren() []*Child {
@@ -1047,7 +1047,7 @@ type ObjectGraph_Captures struct {
 
 func (x *ObjectGraph_Captures) Reset() {
 	*x = ObjectGraph_Captures{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[18]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1059,7 +1059,7 @@ func (x *ObjectGraph_Captures) String() string {
 func (*ObjectGraph_Captures) ProtoMessage() {}
 
 func (x *ObjectGraph_Captures) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[18]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1072,7 +1072,7 @@ func (x *ObjectGraph_Captures) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectGraph_Captures.ProtoReflect.Descriptor instead.
 func (*ObjectGraph_Captures) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{7, 1}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{7, 1}
 }
 
 func (x *ObjectGraph_Captures) GetBoundInputs() []int32 {
@@ -1092,7 +1092,7 @@ type ObjectGraph_NamedCaptures struct {
 
 func (x *ObjectGraph_NamedCaptures) Reset() {
 	*x = ObjectGraph_NamedCaptures{}
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[19]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1104,7 +1104,7 @@ func (x *ObjectGraph_NamedCaptures) String() string {
 func (*ObjectGraph_NamedCaptures) ProtoMessage() {}
 
 func (x *ObjectGraph_NamedCaptures) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_saved_model_proto_msgTypes[19]
+	mi := &file_internal_tfproto_saved_model_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1117,7 +1117,7 @@ func (x *ObjectGraph_NamedCaptures) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ObjectGraph_NamedCaptures.ProtoReflect.Descriptor instead.
 func (*ObjectGraph_NamedCaptures) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_saved_model_proto_rawDescGZIP(), []int{7, 2}
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{7, 2}
 }
 
 func (x *ObjectGraph_NamedCaptures) GetKey() string {
@@ -1134,166 +1134,166 @@ func (x *ObjectGraph_NamedCaptures) GetValue() *ObjectGraph_Captures {
 	return nil
 }
 
-var File_pkg_tffile_pb_saved_model_proto protoreflect.FileDescriptor
+var File_internal_tfproto_saved_model_proto protoreflect.FileDescriptor
 
-const file_pkg_tffile_pb_saved_model_proto_rawDesc = "" +
+const file_internal_tfproto_saved_model_proto_rawDesc = "" +
 	"\n" +
-	"\x1fpkg/tffile/pb/saved_model.proto\x12\x0etrestle.tffile\x1a\x19google/protobuf/any.proto\x1a\x1epkg/tffile/pb/checkpoint.proto\x1a\x19pkg/tffile/pb/graph.proto\x1a\x1apkg/tffile/pb/tensor.proto\"H\n" +
+	"\"internal/tfproto/saved_model.proto\x12\x0ftrestle.tfproto\x1a\x19google/protobuf/any.proto\x1a!internal/tfproto/checkpoint.proto\x1a\x1cinternal/tfproto/graph.proto\x1a\x1dinternal/tfproto/tensor.proto\"I\n" +
 	"\n" +
-	"SavedModel\x12:\n" +
-	"\vmeta_graphs\x18\x02 \x03(\v2\x19.trestle.tffile.MetaGraphR\n" +
-	"metaGraphs\"\xd7\x02\n" +
-	"\bTextFile\x12(\n" +
-	"\x04node\x18\x01 \x03(\v2\x14.trestle.tffile.NodeR\x04node\x121\n" +
-	"\alibrary\x18\x02 \x01(\v2\x17.trestle.tffile.LibraryR\alibrary\x12:\n" +
-	"\bversions\x18\x03 \x01(\v2\x1e.trestle.tffile.Graph.VersionsR\bversions\x12:\n" +
-	"\vmeta_graphs\x18\x04 \x03(\v2\x19.trestle.tffile.MetaGraphR\n" +
-	"metaGraphs\x12B\n" +
-	"\rmeta_info_def\x18\x05 \x01(\v2\x1e.trestle.tffile.MetaGraph.InfoR\vmetaInfoDef\x122\n" +
-	"\x15model_checkpoint_path\x18\x06 \x01(\tR\x13modelCheckpointPath\"\x91\x06\n" +
-	"\tMetaGraph\x12B\n" +
-	"\rmeta_info_def\x18\x01 \x01(\v2\x1e.trestle.tffile.MetaGraph.InfoR\vmetaInfoDef\x122\n" +
-	"\tgraph_def\x18\x02 \x01(\v2\x15.trestle.tffile.GraphR\bgraphDef\x12<\n" +
-	"\tsaver_def\x18\x03 \x01(\v2\x1f.trestle.tffile.MetaGraph.SaverR\bsaverDef\x12P\n" +
-	"\x0ecollection_def\x18\x04 \x03(\v2).trestle.tffile.MetaGraph.NamedCollectionR\rcollectionDef\x12M\n" +
-	"\rsignature_def\x18\x05 \x03(\v2(.trestle.tffile.MetaGraph.NamedSignatureR\fsignatureDef\x12;\n" +
-	"\x0easset_file_def\x18\x06 \x03(\v2\x15.trestle.tffile.AssetR\fassetFileDef\x12E\n" +
-	"\x10object_graph_def\x18\a \x01(\v2\x1b.trestle.tffile.ObjectGraphR\x0eobjectGraphDef\x1a\x1a\n" +
+	"SavedModel\x12;\n" +
+	"\vmeta_graphs\x18\x02 \x03(\v2\x1a.trestle.tfproto.MetaGraphR\n" +
+	"metaGraphs\"\xdc\x02\n" +
+	"\bTextFile\x12)\n" +
+	"\x04node\x18\x01 \x03(\v2\x15.trestle.tfproto.NodeR\x04node\x122\n" +
+	"\alibrary\x18\x02 \x01(\v2\x18.trestle.tfproto.LibraryR\alibrary\x12;\n" +
+	"\bversions\x18\x03 \x01(\v2\x1f.trestle.tfproto.Graph.VersionsR\bversions\x12;\n" +
+	"\vmeta_graphs\x18\x04 \x03(\v2\x1a.trestle.tfproto.MetaGraphR\n" +
+	"metaGraphs\x12C\n" +
+	"\rmeta_info_def\x18\x05 \x01(\v2\x1f.trestle.tfproto.MetaGraph.InfoR\vmetaInfoDef\x122\n" +
+	"\x15model_checkpoint_path\x18\x06 \x01(\tR\x13modelCheckpointPath\"\x9a\x06\n" +
+	"\tMetaGraph\x12C\n" +
+	"\rmeta_info_def\x18\x01 \x01(\v2\x1f.trestle.tfproto.MetaGraph.InfoR\vmetaInfoDef\x123\n" +
+	"\tgraph_def\x18\x02 \x01(\v2\x16.trestle.tfproto.GraphR\bgraphDef\x12=\n" +
+	"\tsaver_def\x18\x03 \x01(\v2 .trestle.tfproto.MetaGraph.SaverR\bsaverDef\x12Q\n" +
+	"\x0ecollection_def\x18\x04 \x03(\v2*.trestle.tfproto.MetaGraph.NamedCollectionR\rcollectionDef\x12N\n" +
+	"\rsignature_def\x18\x05 \x03(\v2).trestle.tfproto.MetaGraph.NamedSignatureR\fsignatureDef\x12<\n" +
+	"\x0easset_file_def\x18\x06 \x03(\v2\x16.trestle.tfproto.AssetR\fassetFileDef\x12F\n" +
+	"\x10object_graph_def\x18\a \x01(\v2\x1c.trestle.tfproto.ObjectGraphR\x0eobjectGraphDef\x1a\x1a\n" +
 	"\x04Info\x12\x12\n" +
 	"\x04tags\x18\x04 \x03(\tR\x04tags\x1aa\n" +
 	"\x05Saver\x120\n" +
 	"\x14filename_tensor_name\x18\x01 \x01(\tR\x12filenameTensorName\x12&\n" +
-	"\x0frestore_op_name\x18\x03 \x01(\tR\rrestoreOpName\x1aU\n" +
+	"\x0frestore_op_name\x18\x03 \x01(\tR\rrestoreOpName\x1aV\n" +
 	"\x0fNamedCollection\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.trestle.tffile.CollectionR\x05value\x1aS\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.trestle.tfproto.CollectionR\x05value\x1aT\n" +
 	"\x0eNamedSignature\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
-	"\x05value\x18\x02 \x01(\v2\x19.trestle.tffile.SignatureR\x05value\"\xe2\x01\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.trestle.tfproto.SignatureR\x05value\"\xe4\x01\n" +
 	"\n" +
-	"Collection\x12=\n" +
-	"\tnode_list\x18\x01 \x01(\v2 .trestle.tffile.Collection.NodesR\bnodeList\x12>\n" +
-	"\bany_list\x18\x05 \x01(\v2#.trestle.tffile.Collection.MessagesR\aanyList\x1a\x1d\n" +
+	"Collection\x12>\n" +
+	"\tnode_list\x18\x01 \x01(\v2!.trestle.tfproto.Collection.NodesR\bnodeList\x12?\n" +
+	"\bany_list\x18\x05 \x01(\v2$.trestle.tfproto.Collection.MessagesR\aanyList\x1a\x1d\n" +
 	"\x05Nodes\x12\x14\n" +
 	"\x05value\x18\x01 \x03(\tR\x05value\x1a6\n" +
 	"\bMessages\x12*\n" +
-	"\x05value\x18\x01 \x03(\v2\x14.google.protobuf.AnyR\x05value\"\x83\x02\n" +
-	"\tSignature\x12?\n" +
-	"\x06inputs\x18\x01 \x03(\v2'.trestle.tffile.Signature.NamedEndpointR\x06inputs\x12A\n" +
-	"\aoutputs\x18\x02 \x03(\v2'.trestle.tffile.Signature.NamedEndpointR\aoutputs\x12\x1f\n" +
+	"\x05value\x18\x01 \x03(\v2\x14.google.protobuf.AnyR\x05value\"\x86\x02\n" +
+	"\tSignature\x12@\n" +
+	"\x06inputs\x18\x01 \x03(\v2(.trestle.tfproto.Signature.NamedEndpointR\x06inputs\x12B\n" +
+	"\aoutputs\x18\x02 \x03(\v2(.trestle.tfproto.Signature.NamedEndpointR\aoutputs\x12\x1f\n" +
 	"\vmethod_name\x18\x03 \x01(\tR\n" +
-	"methodName\x1aQ\n" +
+	"methodName\x1aR\n" +
 	"\rNamedEndpoint\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
-	"\x05value\x18\x02 \x01(\v2\x18.trestle.tffile.EndpointR\x05value\"\x81\x04\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.trestle.tfproto.EndpointR\x05value\"\x86\x04\n" +
 	"\bEndpoint\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
-	"\x05dtype\x18\x02 \x01(\x0e2\x1b.trestle.tffile.ElementTypeR\x05dtype\x128\n" +
-	"\ftensor_shape\x18\x03 \x01(\v2\x15.trestle.tffile.ShapeR\vtensorShape\x12>\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x122\n" +
+	"\x05dtype\x18\x02 \x01(\x0e2\x1c.trestle.tfproto.ElementTypeR\x05dtype\x129\n" +
+	"\ftensor_shape\x18\x03 \x01(\v2\x16.trestle.tfproto.ShapeR\vtensorShape\x12?\n" +
 	"\n" +
-	"coo_sparse\x18\x04 \x01(\v2\x1f.trestle.tffile.Endpoint.SparseR\tcooSparse\x12M\n" +
-	"\x10composite_tensor\x18\x05 \x01(\v2\".trestle.tffile.Endpoint.CompositeR\x0fcompositeTensor\x1a\x9d\x01\n" +
+	"coo_sparse\x18\x04 \x01(\v2 .trestle.tfproto.Endpoint.SparseR\tcooSparse\x12N\n" +
+	"\x10composite_tensor\x18\x05 \x01(\v2#.trestle.tfproto.Endpoint.CompositeR\x0fcompositeTensor\x1a\x9d\x01\n" +
 	"\x06Sparse\x12,\n" +
 	"\x12values_tensor_name\x18\x01 \x01(\tR\x10valuesTensorName\x12.\n" +
 	"\x13indices_tensor_name\x18\x02 \x01(\tR\x11indicesTensorName\x125\n" +
-	"\x17dense_shape_tensor_name\x18\x03 \x01(\tR\x14denseShapeTensorName\x1aE\n" +
-	"\tComposite\x128\n" +
+	"\x17dense_shape_tensor_name\x18\x03 \x01(\tR\x14denseShapeTensorName\x1aF\n" +
+	"\tComposite\x129\n" +
 	"\n" +
-	"components\x18\x02 \x03(\v2\x18.trestle.tffile.EndpointR\n" +
-	"components\"^\n" +
-	"\x05Asset\x129\n" +
-	"\vtensor_info\x18\x01 \x01(\v2\x18.trestle.tffile.EndpointR\n" +
+	"components\x18\x02 \x03(\v2\x19.trestle.tfproto.EndpointR\n" +
+	"components\"_\n" +
+	"\x05Asset\x12:\n" +
+	"\vtensor_info\x18\x01 \x01(\v2\x19.trestle.tfproto.EndpointR\n" +
 	"tensorInfo\x12\x1a\n" +
-	"\bfilename\x18\x02 \x01(\tR\bfilename\"\xa9\x03\n" +
-	"\vObjectGraph\x128\n" +
-	"\x05nodes\x18\x01 \x03(\v2\".trestle.tffile.ObjectGraph.ObjectR\x05nodes\x12X\n" +
-	"\x12concrete_functions\x18\x02 \x03(\v2).trestle.tffile.ObjectGraph.NamedCapturesR\x11concreteFunctions\x1ax\n" +
-	"\x06Object\x121\n" +
-	"\bchildren\x18\x01 \x03(\v2\x15.trestle.tffile.ChildR\bchildren\x12;\n" +
-	"\x0eslot_variables\x18\x03 \x03(\v2\x14.trestle.tffile.SlotR\rslotVariables\x1a-\n" +
+	"\bfilename\x18\x02 \x01(\tR\bfilename\"\xae\x03\n" +
+	"\vObjectGraph\x129\n" +
+	"\x05nodes\x18\x01 \x03(\v2#.trestle.tfproto.ObjectGraph.ObjectR\x05nodes\x12Y\n" +
+	"\x12concrete_functions\x18\x02 \x03(\v2*.trestle.tfproto.ObjectGraph.NamedCapturesR\x11concreteFunctions\x1az\n" +
+	"\x06Object\x122\n" +
+	"\bchildren\x18\x01 \x03(\v2\x16.trestle.tfproto.ChildR\bchildren\x12<\n" +
+	"\x0eslot_variables\x18\x03 \x03(\v2\x15.trestle.tfproto.SlotR\rslotVariables\x1a-\n" +
 	"\bCaptures\x12!\n" +
-	"\fbound_inputs\x18\x02 \x03(\x05R\vboundInputs\x1a]\n" +
+	"\fbound_inputs\x18\x02 \x03(\x05R\vboundInputs\x1a^\n" +
 	"\rNamedCaptures\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12:\n" +
-	"\x05value\x18\x02 \x01(\v2$.trestle.tffile.ObjectGraph.CapturesR\x05valueB-Z+github.com/trestle-ml/trestle/pkg/tffile/pbb\x06proto3"
+	"\x03key\x18\x01 \x01(\tR\x03key\x12;\n" +
+	"\x05value\x18\x02 \x01(\v2%.trestle.tfproto.ObjectGraph.CapturesR\x05valueB0Z.github.com/trestle-ml/trestle/internal/tfprotob\x06proto3"
 
 var (
-	file_pkg_tffile_pb_saved_model_proto_rawDescOnce sync.Once
-	file_pkg_tffile_pb_saved_model_proto_rawDescData []byte
+	file_internal_tfproto_saved_model_proto_rawDescOnce sync.Once
+	file_internal_tfproto_saved_model_proto_rawDescData []byte
 )
 
-func file_pkg_tffile_pb_saved_model_proto_rawDescGZIP() []byte {
-	file_pkg_tffile_pb_saved_model_proto_rawDescOnce.Do(func() {
-		file_pkg_tffile_pb_saved_model_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_pkg_tffile_pb_saved_model_proto_rawDesc), len(file_pkg_tffile_pb_saved_model_proto_rawDesc)))
+func file_internal_tfproto_saved_model_proto_rawDescGZIP() []byte {
+	file_internal_tfproto_saved_model_proto_rawDescOnce.Do(func() {
+		file_internal_tfproto_saved_model_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_internal_tfproto_saved_model_proto_rawDesc), len(file_internal_tfproto_saved_model_proto_rawDesc)))
 	})
-	return file_pkg_tffile_pb_saved_model_proto_rawDescData
+	return file_internal_tfproto_saved_model_proto_rawDescData
 }
 
-var file_pkg_tffile_pb_saved_model_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
-var file_pkg_tffile_pb_saved_model_proto_goTypes = []any{
-	(*SavedModel)(nil),                // 0: trestle.tffile.SavedModel
-	(*TextFile)(nil),                  // 1: trestle.tffile.TextFile
-	(*MetaGraph)(nil),                 // 2: trestle.tffile.MetaGraph
-	(*Collection)(nil),                // 3: trestle.tffile.Collection
-	(*Signature)(nil),                 // 4: trestle.tffile.Signature
-	(*Endpoint)(nil),                  // 5: trestle.tffile.Endpoint
-	(*Asset)(nil),                     // 6: trestle.tffile.Asset
-	(*ObjectGraph)(nil),               // 7: trestle.tffile.ObjectGraph
-	(*MetaGraph_Info)(nil),            // 8: trestle.tffile.MetaGraph.Info
-	(*MetaGraph_Saver)(nil),           // 9: trestle.tffile.MetaGraph.Saver
-	(*MetaGraph_NamedCollection)(nil), // 10: trestle.tffile.MetaGraph.NamedCollection
-	(*MetaGraph_NamedSignature)(nil),  // 11: trestle.tffile.MetaGraph.NamedSignature
-	(*Collection_Nodes)(nil),          // 12: trestle.tffile.Collection.Nodes
-	(*Collection_Messages)(nil),       // 13: trestle.tffile.Collection.Messages
-	(*Signature_NamedEndpoint)(nil),   // 14: trestle.tffile.Signature.NamedEndpoint
-	(*Endpoint_Sparse)(nil),           // 15: trestle.tffile.Endpoint.Sparse
-	(*Endpoint_Composite)(nil),        // 16: trestle.tffile.Endpoint.Composite
-	(*ObjectGraph_Object)(nil),        // 17: trestle.tffile.ObjectGraph.Object
-	(*ObjectGraph_Captures)(nil),      // 18: trestle.tffile.ObjectGraph.Captures
-	(*ObjectGraph_NamedCaptures)(nil), // 19: trestle.tffile.ObjectGraph.NamedCaptures
-	(*Node)(nil),                      // 20: trestle.tffile.Node
-	(*Library)(nil),                   // 21: trestle.tffile.Library
-	(*Graph_Versions)(nil),            // 22: trestle.tffile.Graph.Versions
-	(*Graph)(nil),                     // 23: trestle.tffile.Graph
-	(ElementType)(0),                  // 24: trestle.tffile.ElementType
-	(*Shape)(nil),                     // 25: trestle.tffile.Shape
+var file_internal_tfproto_saved_model_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_internal_tfproto_saved_model_proto_goTypes = []any{
+	(*SavedModel)(nil),                // 0: trestle.tfproto.SavedModel
+	(*TextFile)(nil),                  // 1: trestle.tfproto.TextFile
+	(*MetaGraph)(nil),                 // 2: trestle.tfproto.MetaGraph
+	(*Collection)(nil),                // 3: trestle.tfproto.Collection
+	(*Signature)(nil),                 // 4: trestle.tfproto.Signature
+	(*Endpoint)(nil),                  // 5: trestle.tfproto.Endpoint
+	(*Asset)(nil),                     // 6: trestle.tfproto.Asset
+	(*ObjectGraph)(nil),               // 7: trestle.tfproto.ObjectGraph
+	(*MetaGraph_Info)(nil),            // 8: trestle.tfproto.MetaGraph.Info
+	(*MetaGraph_Saver)(nil),           // 9: trestle.tfproto.MetaGraph.Saver
+	(*MetaGraph_NamedCollection)(nil), // 10: trestle.tfproto.MetaGraph.NamedCollection
+	(*MetaGraph_NamedSignature)(nil),  // 11: trestle.tfproto.MetaGraph.NamedSignature
+	(*Collection_Nodes)(nil),          // 12: trestle.tfproto.Collection.Nodes
+	(*Collection_Messages)(nil),       // 13: trestle.tfproto.Collection.Messages
+	(*Signature_NamedEndpoint)(nil),   // 14: trestle.tfproto.Signature.NamedEndpoint
+	(*Endpoint_Sparse)(nil),           // 15: trestle.tfproto.Endpoint.Sparse
+	(*Endpoint_Composite)(nil),        // 16: trestle.tfproto.Endpoint.Composite
+	(*ObjectGraph_Object)(nil),        // 17: trestle.tfproto.ObjectGraph.Object
+	(*ObjectGraph_Captures)(nil),      // 18: trestle.tfproto.ObjectGraph.Captures
+	(*ObjectGraph_NamedCaptures)(nil), // 19: trestle.tfproto.ObjectGraph.NamedCaptures
+	(*Node)(nil),                      // 20: trestle.tfproto.Node
+	(*Library)(nil),                   // 21: trestle.tfproto.Library
+	(*Graph_Versions)(nil),            // 22: trestle.tfproto.Graph.Versions
+	(*Graph)(nil),                     // 23: trestle.tfproto.Graph
+	(ElementType)(0),                  // 24: trestle.tfproto.ElementType
+	(*Shape)(nil),                     // 25: trestle.tfproto.Shape
 	(*anypb.Any)(nil),                 // 26: google.protobuf.Any
-	(*Child)(nil),                     // 27: trestle.tffile.Child
-	(*Slot)(nil),                      // 28: trestle.tffile.Slot
+	(*Child)(nil),                     // 27: trestle.tfproto.Child
+	(*Slot)(nil),                      // 28: trestle.tfproto.Slot
 }
-var file_pkg_tffile_pb_saved_model_proto_depIdxs = []int32{
-	2,  // 0: trestle.tffile.SavedModel.meta_graphs:type_name -> trestle.tffile.MetaGraph
-	20, // 1: trestle.tffile.TextFile.node:type_name -> trestle.tffile.Node
-	21, // 2: trestle.tffile.TextFile.library:type_name -> trestle.tffile.Library
-	22, // 3: trestle.tffile.TextFile.versions:type_name -> trestle.tffile.Graph.Versions
-	2,  // 4: trestle.tffile.TextFile.meta_graphs:type_name -> trestle.tffile.MetaGraph
-	8,  // 5: trestle.tffile.TextFile.meta_info_def:type_name -> trestle.tffile.MetaGraph.Info
-	8,  // 6: trestle.tffile.MetaGraph.meta_info_def:type_name -> trestle.tffile.MetaGraph.Info
-	23, // 7: trestle.tffile.MetaGraph.graph_def:type_name -> trestle.tffile.Graph
-	9,  // 8: trestle.tffile.MetaGraph.saver_def:type_name -> trestle.tffile.MetaGraph.Saver
-	10, // 9: trestle.tffile.MetaGraph.collection_def:type_name -> trestle.tffile.MetaGraph.NamedCollection
-	11, // 10: trestle.tffile.MetaGraph.signature_def:type_name -> trestle.tffile.MetaGraph.NamedSignature
-	6,  // 11: trestle.tffile.MetaGraph.asset_file_def:type_name -> trestle.tffile.Asset
-	7,  // 12: trestle.tffile.MetaGraph.object_graph_def:type_name -> trestle.tffile.ObjectGraph
-	12, // 13: trestle.tffile.Collection.node_list:type_name -> trestle.tffile.Collection.Nodes
-	13, // 14: trestle.tffile.Collection.any_list:type_name -> trestle.tffile.Collection.Messages
-	14, // 15: trestle.tffile.Signature.inputs:type_name -> trestle.tffile.Signature.NamedEndpoint
-	14, // 16: trestle.tffile.Signature.outputs:type_name -> trestle.tffile.Signature.NamedEndpoint
-	24, // 17: trestle.tffile.Endpoint.dtype:type_name -> trestle.tffile.ElementType
-	25, // 18: trestle.tffile.Endpoint.tensor_shape:type_name -> trestle.tffile.Shape
-	15, // 19: trestle.tffile.Endpoint.coo_sparse:type_name -> trestle.tffile.Endpoint.Sparse
-	16, // 20: trestle.tffile.Endpoint.composite_tensor:type_name -> trestle.tffile.Endpoint.Composite
-	5,  // 21: trestle.tffile.Asset.tensor_info:type_name -> trestle.tffile.Endpoint
-	17, // 22: trestle.tffile.ObjectGraph.nodes:type_name -> trestle.tffile.ObjectGraph.Object
-	19, // 23: trestle.tffile.ObjectGraph.concrete_functions:type_name -> trestle.tffile.ObjectGraph.NamedCaptures
-	3,  // 24: trestle.tffile.MetaGraph.NamedCollection.value:type_name -> trestle.tffile.Collection
-	4,  // 25: trestle.tffile.MetaGraph.NamedSignature.value:type_name -> trestle.tffile.Signature
-	26, // 26: trestle.tffile.Collection.Messages.value:type_name -> google.protobuf.Any
-	5,  // 27: trestle.tffile.Signature.NamedEndpoint.value:type_name -> trestle.tffile.Endpoint
-	5,  // 28: trestle.tffile.Endpoint.Composite.components:type_name -> trestle.tffile.Endpoint
-	27, // 29: trestle.tffile.ObjectGraph.Object.children:type_name -> trestle.tffile.Child
-	28, // 30: trestle.tffile.ObjectGraph.Object.slot_variables:type_name -> trestle.tffile.Slot
-	18, // 31: trestle.tffile.ObjectGraph.NamedCaptures.value:type_name -> trestle.tffile.ObjectGraph.Captures
+var file_internal_tfproto_saved_model_proto_depIdxs = []int32{
+	2,  // 0: trestle.tfproto.SavedModel.meta_graphs:type_name -> trestle.tfproto.MetaGraph
+	20, // 1: trestle.tfproto.TextFile.node:type_name -> trestle.tfproto.Node
+	21, // 2: trestle.tfproto.TextFile.library:type_name -> trestle.tfproto.Library
+	22, // 3: trestle.tfproto.TextFile.versions:type_name -> trestle.tfproto.Graph.Versions
+	2,  // 4: trestle.tfproto.TextFile.meta_graphs:type_name -> trestle.tfproto.MetaGraph
+	8,  // 5: trestle.tfproto.TextFile.meta_info_def:type_name -> trestle.tfproto.MetaGraph.Info
+	8,  // 6: trestle.tfproto.MetaGraph.meta_info_def:type_name -> trestle.tfproto.MetaGraph.Info
+	23, // 7: trestle.tfproto.MetaGraph.graph_def:type_name -> trestle.tfproto.Graph
+	9,  // 8: trestle.tfproto.MetaGraph.saver_def:type_name -> trestle.tfproto.MetaGraph.Saver
+	10, // 9: trestle.tfproto.MetaGraph.collection_def:type_name -> trestle.tfproto.MetaGraph.NamedCollection
+	11, // 10: trestle.tfproto.MetaGraph.signature_def:type_name -> trestle.tfproto.MetaGraph.NamedSignature
+	6,  // 11: trestle.tfproto.MetaGraph.asset_file_def:type_name -> trestle.tfproto.Asset
+	7,  // 12: trestle.tfproto.MetaGraph.object_graph_def:type_name -> trestle.tfproto.ObjectGraph
+	12, // 13: trestle.tfproto.Collection.node_list:type_name -> trestle.tfproto.Collection.Nodes
+	13, // 14: trestle.tfproto.Collection.any_list:type_name -> trestle.tfproto.Collection.Messages
+	14, // 15: trestle.tfproto.Signature.inputs:type_name -> trestle.tfproto.Signature.NamedEndpoint
+	14, // 16: trestle.tfproto.Signature.outputs:type_name -> trestle.tfproto.Signature.NamedEndpoint
+	24, // 17: trestle.tfproto.Endpoint.dtype:type_name -> trestle.tfproto.ElementType
+	25, // 18: trestle.tfproto.Endpoint.tensor_shape:type_name -> trestle.tfproto.Shape
+	15, // 19: trestle.tfproto.Endpoint.coo_sparse:type_name -> trestle.tfproto.Endpoint.Sparse
+	16, // 20: trestle.tfproto.Endpoint.composite_tensor:type_name -> trestle.tfproto.Endpoint.Composite
+	5,  // 21: trestle.tfproto.Asset.tensor_info:type_name -> trestle.tfproto.Endpoint
+	17, // 22: trestle.tfproto.ObjectGraph.nodes:type_name -> trestle.tfproto.ObjectGraph.Object
+	19, // 23: trestle.tfproto.ObjectGraph.concrete_functions:type_name -> trestle.tfproto.ObjectGraph.NamedCaptures
+	3,  // 24: trestle.tfproto.MetaGraph.NamedCollection.value:type_name -> trestle.tfproto.Collection
+	4,  // 25: trestle.tfproto.MetaGraph.NamedSignature.value:type_name -> trestle.tfproto.Signature
+	26, // 26: trestle.tfproto.Collection.Messages.value:type_name -> google.protobuf.Any
+	5,  // 27: trestle.tfproto.Signature.NamedEndpoint.value:type_name -> trestle.tfproto.Endpoint
+	5,  // 28: trestle.tfproto.Endpoint.Composite.components:type_name -> trestle.tfproto.Endpoint
+	27, // 29: trestle.tfproto.ObjectGraph.Object.children:type_name -> trestle.tfproto.Child
+	28, // 30: trestle.tfproto.ObjectGraph.Object.slot_variables:type_name -> trestle.tfproto.Slot
+	18, // 31: trestle.tfproto.ObjectGraph.NamedCaptures.value:type_name -> trestle.tfproto.ObjectGraph.Captures
 	32, // [32:32] is the sub-list for method output_type
 	32, // [32:32] is the sub-list for method input_type
 	32, // [32:32] is the sub-list for extension type_name
@@ -1301,29 +1301,29 @@ var file_pkg_tffile_pb_saved_model_proto_depIdxs = []int32{
 	0,  // [0:32] is the sub-list for field type_name
 }
 
-func init() { file_pkg_tffile_pb_saved_model_proto_init() }
-func file_pkg_tffile_pb_saved_model_proto_init() {
-	if File_pkg_tffile_pb_saved_model_proto != nil {
+func init() { file_internal_tfproto_saved_model_proto_init() }
+func file_internal_tfproto_saved_model_proto_init() {
+	if File_internal_tfproto_saved_model_proto != nil {
 		return
 	}
-	file_pkg_tffile_pb_checkpoint_proto_init()
-	file_pkg_tffile_pb_graph_proto_init()
-	file_pkg_tffile_pb_tensor_proto_init()
+	file_internal_tfproto_checkpoint_proto_init()
+	file_internal_tfproto_graph_proto_init()
+	file_internal_tfproto_tensor_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pkg_tffile_pb_saved_model_proto_rawDesc), len(file_pkg_tffile_pb_saved_model_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_tfproto_saved_model_proto_rawDesc), len(file_internal_tfproto_saved_model_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_pkg_tffile_pb_saved_model_proto_goTypes,
-		DependencyIndexes: file_pkg_tffile_pb_saved_model_proto_depIdxs,
-		MessageInfos:      file_pkg_tffile_pb_saved_model_proto_msgTypes,
+		GoTypes:           file_internal_tfproto_saved_model_proto_goTypes,
+		DependencyIndexes: file_internal_tfproto_saved_model_proto_depIdxs,
+		MessageInfos:      file_internal_tfproto_saved_model_proto_msgTypes,
 	}.Build()
-	File_pkg_tffile_pb_saved_model_proto = out.File
-	file_pkg_tffile_pb_saved_model_proto_goTypes = nil
-	file_pkg_tffile_pb_saved_model_proto_depIdxs = nil
+	File_internal_tfproto_saved_model_proto = out.File
+	file_internal_tfproto_saved_model_proto_goTypes = nil
+	file_internal_tfproto_saved_model_proto_depIdxs = nil
 }

@@ -7,9 +7,9 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: pkg/tffile/pb/checkpoint.proto
+// source: internal/tfproto/checkpoint.proto
 
-package pb
+package tfproto
 
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
@@ -36,7 +36,7 @@ type CheckpointHeader struct {
 
 func (x *CheckpointHeader) Reset() {
 	*x = CheckpointHeader{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[0]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -48,7 +48,7 @@ func (x *CheckpointHeader) String() string {
 func (*CheckpointHeader) ProtoMessage() {}
 
 func (x *CheckpointHeader) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[0]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -61,7 +61,7 @@ func (x *CheckpointHeader) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointHeader.ProtoReflect.Descriptor instead.
 func (*CheckpointHeader) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{0}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *CheckpointHeader) GetNumShards() int32 {
@@ -81,7 +81,7 @@ func (x *CheckpointHeader) GetBigEndian() bool {
 // CheckpointEntry locates a tensor's bytes, or lists the slices that it was saved as.
 type CheckpointEntry struct {
 	state         protoimpl.MessageState   `protogen:"open.v1"`
-	Dtype         ElementType              `protobuf:"varint,1,opt,name=dtype,proto3,enum=trestle.tffile.ElementType" json:"dtype,omitempty"`
+	Dtype         ElementType              `protobuf:"varint,1,opt,name=dtype,proto3,enum=trestle.tfproto.ElementType" json:"dtype,omitempty"`
 	Shape         *Shape                   `protobuf:"bytes,2,opt,name=shape,proto3" json:"shape,omitempty"`
 	ShardId       int32                    `protobuf:"varint,3,opt,name=shard_id,json=shardId,proto3" json:"shard_id,omitempty"`
 	Offset        int64                    `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -94,7 +94,7 @@ type CheckpointEntry struct {
 
 func (x *CheckpointEntry) Reset() {
 	*x = CheckpointEntry{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[1]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -106,7 +106,7 @@ func (x *CheckpointEntry) String() string {
 func (*CheckpointEntry) ProtoMessage() {}
 
 func (x *CheckpointEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[1]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -119,7 +119,7 @@ func (x *CheckpointEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointEntry.ProtoReflect.Descriptor instead.
 func (*CheckpointEntry) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{1}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *CheckpointEntry) GetDtype() ElementType {
@@ -180,7 +180,7 @@ type CheckpointObjects struct {
 
 func (x *CheckpointObjects) Reset() {
 	*x = CheckpointObjects{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[2]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -192,7 +192,7 @@ func (x *CheckpointObjects) String() string {
 func (*CheckpointObjects) ProtoMessage() {}
 
 func (x *CheckpointObjects) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[2]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -205,7 +205,7 @@ func (x *CheckpointObjects) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointObjects.ProtoReflect.Descriptor instead.
 func (*CheckpointObjects) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{2}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *CheckpointObjects) GetNodes() []*CheckpointObjects_Object {
@@ -226,7 +226,7 @@ type Child struct {
 
 func (x *Child) Reset() {
 	*x = Child{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[3]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -238,7 +238,7 @@ func (x *Child) String() string {
 func (*Child) ProtoMessage() {}
 
 func (x *Child) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[3]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -251,7 +251,7 @@ func (x *Child) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Child.ProtoReflect.Descriptor instead.
 func (*Child) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{3}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Child) GetNodeId() int32 {
@@ -280,7 +280,7 @@ type Slot struct {
 
 func (x *Slot) Reset() {
 	*x = Slot{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[4]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -292,7 +292,7 @@ func (x *Slot) String() string {
 func (*Slot) ProtoMessage() {}
 
 func (x *Slot) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[4]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -305,7 +305,7 @@ func (x *Slot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slot.ProtoReflect.Descriptor instead.
 func (*Slot) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{4}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Slot) GetOriginalVariableNodeId() int32 {
@@ -340,7 +340,7 @@ type CheckpointEntry_Extent struct {
 
 func (x *CheckpointEntry_Extent) Reset() {
 	*x = CheckpointEntry_Extent{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[5]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -352,7 +352,7 @@ func (x *CheckpointEntry_Extent) String() string {
 func (*CheckpointEntry_Extent) ProtoMessage() {}
 
 func (x *CheckpointEntry_Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[5]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -365,7 +365,7 @@ func (x *CheckpointEntry_Extent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointEntry_Extent.ProtoReflect.Descriptor instead.
 func (*CheckpointEntry_Extent) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{1, 0}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{1, 0}
 }
 
 func (x *CheckpointEntry_Extent) GetStart() int64 {
@@ -391,7 +391,7 @@ type CheckpointEntry_Slice struct {
 
 func (x *CheckpointEntry_Slice) Reset() {
 	*x = CheckpointEntry_Slice{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[6]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +403,7 @@ func (x *CheckpointEntry_Slice) String() string {
 func (*CheckpointEntry_Slice) ProtoMessage() {}
 
 func (x *CheckpointEntry_Slice) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[6]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -416,7 +416,7 @@ func (x *CheckpointEntry_Slice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointEntry_Slice.ProtoReflect.Descriptor instead.
 func (*CheckpointEntry_Slice) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{1, 1}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{1, 1}
 }
 
 func (x *CheckpointEntry_Slice) GetExtent() []*CheckpointEntry_Extent {
@@ -436,7 +436,7 @@ type CheckpointObjects_Saved struct {
 
 func (x *CheckpointObjects_Saved) Reset() {
 	*x = CheckpointObjects_Saved{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[7]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -448,7 +448,7 @@ func (x *CheckpointObjects_Saved) String() string {
 func (*CheckpointObjects_Saved) ProtoMessage() {}
 
 func (x *CheckpointObjects_Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[7]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -461,7 +461,7 @@ func (x *CheckpointObjects_Saved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointObjects_Saved.ProtoReflect.Descriptor instead.
 func (*CheckpointObjects_Saved) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{2, 0}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{2, 0}
 }
 
 func (x *CheckpointObjects_Saved) GetName() string {
@@ -489,7 +489,7 @@ type CheckpointObjects_Object struct {
 
 func (x *CheckpointObjects_Object) Reset() {
 	*x = CheckpointObjects_Object{}
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[8]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +501,7 @@ func (x *CheckpointObjects_Object) String() string {
 func (*CheckpointObjects_Object) ProtoMessage() {}
 
 func (x *CheckpointObjects_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_pkg_tffile_pb_checkpoint_proto_msgTypes[8]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -514,7 +514,7 @@ func (x *CheckpointObjects_Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckpointObjects_Object.ProtoReflect.Descriptor instead.
 func (*CheckpointObjects_Object) Descriptor() ([]byte, []int) {
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP(), []int{2, 1}
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{2, 1}
 }
 
 func (x *CheckpointObjects_Object) GetChildren() []*Child {
@@ -538,41 +538,41 @@ func (x *CheckpointObjects_Object) GetSlotVariables() []*Slot {
 	return nil
 }
 
-var File_pkg_tffile_pb_checkpoint_proto protoreflect.FileDescriptor
+var File_internal_tfproto_checkpoint_proto protoreflect.FileDescriptor
 
-const file_pkg_tffile_pb_checkpoint_proto_rawDesc = "" +
+const file_internal_tfproto_checkpoint_proto_rawDesc = "" +
 	"\n" +
-	"\x1epkg/tffile/pb/checkpoint.proto\x12\x0etrestle.tffile\x1a\x1apkg/tffile/pb/tensor.proto\"P\n" +
+	"!internal/tfproto/checkpoint.proto\x12\x0ftrestle.tfproto\x1a\x1dinternal/tfproto/tensor.proto\"P\n" +
 	"\x10CheckpointHeader\x12\x1d\n" +
 	"\n" +
 	"num_shards\x18\x01 \x01(\x05R\tnumShards\x12\x1d\n" +
 	"\n" +
-	"big_endian\x18\x02 \x01(\bR\tbigEndian\"\xa0\x03\n" +
-	"\x0fCheckpointEntry\x121\n" +
-	"\x05dtype\x18\x01 \x01(\x0e2\x1b.trestle.tffile.ElementTypeR\x05dtype\x12+\n" +
-	"\x05shape\x18\x02 \x01(\v2\x15.trestle.tffile.ShapeR\x05shape\x12\x19\n" +
+	"big_endian\x18\x02 \x01(\bR\tbigEndian\"\xa4\x03\n" +
+	"\x0fCheckpointEntry\x122\n" +
+	"\x05dtype\x18\x01 \x01(\x0e2\x1c.trestle.tfproto.ElementTypeR\x05dtype\x12,\n" +
+	"\x05shape\x18\x02 \x01(\v2\x16.trestle.tfproto.ShapeR\x05shape\x12\x19\n" +
 	"\bshard_id\x18\x03 \x01(\x05R\ashardId\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x12\n" +
 	"\x04size\x18\x05 \x01(\x03R\x04size\x12\x16\n" +
-	"\x06crc32c\x18\x06 \x01(\aR\x06crc32c\x12=\n" +
-	"\x06slices\x18\a \x03(\v2%.trestle.tffile.CheckpointEntry.SliceR\x06slices\x1aF\n" +
+	"\x06crc32c\x18\x06 \x01(\aR\x06crc32c\x12>\n" +
+	"\x06slices\x18\a \x03(\v2&.trestle.tfproto.CheckpointEntry.SliceR\x06slices\x1aF\n" +
 	"\x06Extent\x12\x14\n" +
 	"\x05start\x18\x01 \x01(\x03R\x05start\x12\x1b\n" +
 	"\x06length\x18\x02 \x01(\x03H\x00R\x06length\x88\x01\x01B\t\n" +
-	"\a_length\x1aG\n" +
-	"\x05Slice\x12>\n" +
-	"\x06extent\x18\x01 \x03(\v2&.trestle.tffile.CheckpointEntry.ExtentR\x06extent\"\xdb\x02\n" +
-	"\x11CheckpointObjects\x12>\n" +
-	"\x05nodes\x18\x01 \x03(\v2(.trestle.tffile.CheckpointObjects.ObjectR\x05nodes\x1aB\n" +
+	"\a_length\x1aH\n" +
+	"\x05Slice\x12?\n" +
+	"\x06extent\x18\x01 \x03(\v2'.trestle.tfproto.CheckpointEntry.ExtentR\x06extent\"\xdf\x02\n" +
+	"\x11CheckpointObjects\x12?\n" +
+	"\x05nodes\x18\x01 \x03(\v2).trestle.tfproto.CheckpointObjects.ObjectR\x05nodes\x1aB\n" +
 	"\x05Saved\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
-	"\x0echeckpoint_key\x18\x03 \x01(\tR\rcheckpointKey\x1a\xc1\x01\n" +
-	"\x06Object\x121\n" +
-	"\bchildren\x18\x01 \x03(\v2\x15.trestle.tffile.ChildR\bchildren\x12G\n" +
+	"\x0echeckpoint_key\x18\x03 \x01(\tR\rcheckpointKey\x1a\xc4\x01\n" +
+	"\x06Object\x122\n" +
+	"\bchildren\x18\x01 \x03(\v2\x16.trestle.tfproto.ChildR\bchildren\x12H\n" +
 	"\n" +
-	"attributes\x18\x02 \x03(\v2'.trestle.tffile.CheckpointObjects.SavedR\n" +
-	"attributes\x12;\n" +
-	"\x0eslot_variables\x18\x03 \x03(\v2\x14.trestle.tffile.SlotR\rslotVariables\"?\n" +
+	"attributes\x18\x02 \x03(\v2(.trestle.tfproto.CheckpointObjects.SavedR\n" +
+	"attributes\x12<\n" +
+	"\x0eslot_variables\x18\x03 \x03(\v2\x15.trestle.tfproto.SlotR\rslotVariables\"?\n" +
 	"\x05Child\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\x05R\x06nodeId\x12\x1d\n" +
 	"\n" +
@@ -580,43 +580,43 @@ const file_pkg_tffile_pb_checkpoint_proto_rawDesc = "" +
 	"\x04Slot\x129\n" +
 	"\x19original_variable_node_id\x18\x01 \x01(\x05R\x16originalVariableNodeId\x12\x1b\n" +
 	"\tslot_name\x18\x02 \x01(\tR\bslotName\x121\n" +
-	"\x15slot_variable_node_id\x18\x03 \x01(\x05R\x12slotVariableNodeIdB-Z+github.com/trestle-ml/trestle/pkg/tffile/pbb\x06proto3"
+	"\x15slot_variable_node_id\x18\x03 \x01(\x05R\x12slotVariableNodeIdB0Z.github.com/trestle-ml/trestle/internal/tfprotob\x06proto3"
 
 var (
-	file_pkg_tffile_pb_checkpoint_proto_rawDescOnce sync.Once
-	file_pkg_tffile_pb_checkpoint_proto_rawDescData []byte
+	file_internal_tfproto_checkpoint_proto_rawDescOnce sync.Once
+	file_internal_tfproto_checkpoint_proto_rawDescData []byte
 )
 
-func file_pkg_tffile_pb_checkpoint_proto_rawDescGZIP() []byte {
-	file_pkg_tffile_pb_checkpoint_proto_rawDescOnce.Do(func() {
-		file_pkg_tffile_pb_checkpoint_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_pkg_tffile_pb_checkpoint_proto_rawDesc), len(file_pkg_tffile_pb_checkpoint_proto_rawDesc)))
+func file_internal_tfproto_checkpoint_proto_rawDescGZIP() []byte {
+	file_internal_tfproto_checkpoint_proto_rawDescOnce.Do(func() {
+		file_internal_tfproto_checkpoint_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_internal_tfproto_checkpoint_proto_rawDesc), len(file_internal_tfproto_checkpoint_proto_rawDesc)))
 	})
-	return file_pkg_tffile_pb_checkpoint_proto_rawDescData
+	return file_internal_tfproto_checkpoint_proto_rawDescData
 }
 
-var file_pkg_tffile_pb_checkpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
-var file_pkg_tffile_pb_checkpoint_proto_goTypes = []any{
-	(*CheckpointHeader)(nil),         // 0: trestle.tffile.CheckpointHeader
-	(*CheckpointEntry)(nil),          // 1: trestle.tffile.CheckpointEntry
-	(*CheckpointObjects)(nil),        // 2: trestle.tffile.CheckpointObjects
-	(*Child)(nil),                    // 3: trestle.tffile.Child
-	(*Slot)(nil),                     // 4: trestle.tffile.Slot
-	(*CheckpointEntry_Extent)(nil),   // 5: trestle.tffile.CheckpointEntry.Extent
-	(*CheckpointEntry_Slice)(nil),    // 6: trestle.tffile.CheckpointEntry.Slice
-	(*CheckpointObjects_Saved)(nil),  // 7: trestle.tffile.CheckpointObjects.Saved
-	(*CheckpointObjects_Object)(nil), // 8: trestle.tffile.CheckpointObjects.Object
-	(ElementType)(0),                 // 9: trestle.tffile.ElementType
-	(*Shape)(nil),                    // 10: trestle.tffile.Shape
+var file_internal_tfproto_checkpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_internal_tfproto_checkpoint_proto_goTypes = []any{
+	(*CheckpointHeader)(nil),         // 0: trestle.tfproto.CheckpointHeader
+	(*CheckpointEntry)(nil),          // 1: trestle.tfproto.CheckpointEntry
+	(*CheckpointObjects)(nil),        // 2: trestle.tfproto.CheckpointObjects
+	(*Child)(nil),                    // 3: trestle.tfproto.Child
+	(*Slot)(nil),                     // 4: trestle.tfproto.Slot
+	(*CheckpointEntry_Extent)(nil),   // 5: trestle.tfproto.CheckpointEntry.Extent
+	(*CheckpointEntry_Slice)(nil),    // 6: trestle.tfproto.CheckpointEntry.Slice
+	(*CheckpointObjects_Saved)(nil),  // 7: trestle.tfproto.CheckpointObjects.Saved
+	(*CheckpointObjects_Object)(nil), // 8: trestle.tfproto.CheckpointObjects.Object
+	(ElementType)(0),                 // 9: trestle.tfproto.ElementType
+	(*Shape)(nil),                    // 10: trestle.tfproto.Shape
 }
-var file_pkg_tffile_pb_checkpoint_proto_depIdxs = []int32{
-	9,  // 0: trestle.tffile.CheckpointEntry.dtype:type_name -> trestle.tffile.ElementType
-	10, // 1: trestle.tffile.CheckpointEntry.shape:type_name -> trestle.tffile.Shape
-	6,  // 2: trestle.tffile.CheckpointEntry.slices:type_name -> trestle.tffile.CheckpointEntry.Slice
-	8,  // 3: trestle.tffile.CheckpointObjects.nodes:type_name -> trestle.tffile.CheckpointObjects.Object
-	5,  // 4: trestle.tffile.CheckpointEntry.Slice.extent:type_name -> trestle.tffile.CheckpointEntry.Extent
-	3,  // 5: trestle.tffile.CheckpointObjects.Object.children:type_name -> trestle.tffile.Child
-	7,  // 6: trestle.tffile.CheckpointObjects.Object.attributes:type_name -> trestle.tffile.CheckpointObjects.Saved
-	4,  // 7: trestle.tffile.CheckpointObjects.Object.slot_variables:type_name -> trestle.tffile.Slot
+var file_internal_tfproto_checkpoint_proto_depIdxs = []int32{
+	9,  // 0: trestle.tfproto.CheckpointEntry.dtype:type_name -> trestle.tfproto.ElementType
+	10, // 1: trestle.tfproto.CheckpointEntry.shape:type_name -> trestle.tfproto.Shape
+	6,  // 2: trestle.tfproto.CheckpointEntry.slices:type_name -> trestle.tfproto.CheckpointEntry.Slice
+	8,  // 3: trestle.tfproto.CheckpointObjects.nodes:type_name -> trestle.tfproto.CheckpointObjects.Object
+	5,  // 4: trestle.tfproto.CheckpointEntry.Slice.extent:type_name -> trestle.tfproto.CheckpointEntry.Extent
+	3,  // 5: trestle.tfproto.CheckpointObjects.Object.children:type_name -> trestle.tfproto.Child
+	7,  // 6: trestle.tfproto.CheckpointObjects.Object.attributes:type_name -> trestle.tfproto.CheckpointObjects.Saved
+	4,  // 7: trestle.tfproto.CheckpointObjects.Object.slot_variables:type_name -> trestle.tfproto.Slot
 	8,  // [8:8] is the sub-list for method output_type
 	8,  // [8:8] is the sub-list for method input_type
 	8,  // [8:8] is the sub-list for extension type_name
@@ -624,28 +624,28 @@ var file_pkg_tffile_pb_checkpoint_proto_depIdxs = []int32{
 	0,  // [0:8] is the sub-list for field type_name
 }
 
-func init() { file_pkg_tffile_pb_checkpoint_proto_init() }
-func file_pkg_tffile_pb_checkpoint_proto_init() {
-	if File_pkg_tffile_pb_checkpoint_proto != nil {
+func init() { file_internal_tfproto_checkpoint_proto_init() }
+func file_internal_tfproto_checkpoint_proto_init() {
+	if File_internal_tfproto_checkpoint_proto != nil {
 		return
 	}
-	file_pkg_tffile_pb_tensor_proto_init()
-	file_pkg_tffile_pb_checkpoint_proto_msgTypes[5].OneofWrappers = []any{}
+	file_internal_tfproto_tensor_proto_init()
+	file_internal_tfproto_checkpoint_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_pkg_tffile_pb_checkpoint_proto_rawDesc), len(file_pkg_tffile_pb_checkpoint_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_tfproto_checkpoint_proto_rawDesc), len(file_internal_tfproto_checkpoint_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_pkg_tffile_pb_checkpoint_proto_goTypes,
-		DependencyIndexes: file_pkg_tffile_pb_checkpoint_proto_depIdxs,
-		MessageInfos:      file_pkg_tffile_pb_checkpoint_proto_msgTypes,
+		GoTypes:           file_internal_tfproto_checkpoint_proto_goTypes,
+		DependencyIndexes: file_internal_tfproto_checkpoint_proto_depIdxs,
+		MessageInfos:      file_internal_tfproto_checkpoint_proto_msgTypes,
 	}.Build()
-	File_pkg_tffile_pb_checkpoint_proto = out.File
-	file_pkg_tffile_pb_checkpoint_proto_goTypes = nil
-	file_pkg_tffile_pb_checkpoint_proto_depIdxs = nil
+	File_internal_tfproto_checkpoint_proto = out.File
+	file_internal_tfproto_checkpoint_proto_goTypes = nil
+	file_internal_tfproto_checkpoint_proto_depIdxs = nil
 }

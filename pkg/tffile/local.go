@@ -1,0 +1,84 @@
+package tffile
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+
+	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tffile/layout"
+)
+
+// ImportPath imports a file or a folder with no store. The blobs read the files where they lie, and need no closing.
+func ImportPath(ctx context.Context, path string, tags ...string) (*graph.Graph, graph.Blobs, error) {
+	found, err := layout.FromPath(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	files := make([]File, len(found))
+	for i, file := range found {
+		hash, data := sha256.New(), reopener(file)
+		if _, err := (section{graph.Range{Size: file.Size}, data}).buffered().WriteTo(hash); err != nil {
+			return nil, nil, err
+		}
+		files[i] = File{file.Name, Blob{hex.EncodeToString(hash.Sum(nil)), file.Size, data}}
+	}
+	return importLocal(ctx, files, tags)
+}
+
+// ImportBytes is ImportPath for a file in memory.
+func ImportBytes(ctx context.Context, data []byte, tags ...string) (*graph.Graph, graph.Blobs, error) {
+	return importLocal(ctx, []File{{Blob: blobOf(data)}}, tags)
+}
+
+func blobOf(data []byte) Blob { return Blob{codec.Hash(data), int64(len(data)), bytes.NewReader(data)} }
+
+func importLocal(ctx context.Context, files []File, tags []string) (*graph.Graph, graph.Blobs, error) {
+	blobs := localBlobs{}
+	for _, file := range files {
+		blobs[file.Hash] = file.Data
+	}
+	g, err := Import(ctx, files, Options{Tags: tags, Derive: blobs.derive})
+	return g, blobs, err
+}
+
+// localBlobs maps content hashes to contents.
+type localBlobs map[string]io.ReaderAt
+
+func (l localBlobs) derive(_ context.Context, content io.Reader) (Blob, error) {
+	data, err := io.ReadAll(content)
+	if err != nil {
+		return Blob{}, err
+	}
+	blob := blobOf(data)
+	l[blob.Hash] = blob.Data
+	return blob, nil
+}
+
+func (l localBlobs) ReadRange(_ context.Context, source graph.Range, into []byte) error {
+	blob, found := l[source.Blob]
+	if !found {
+		return status.Errorf(status.DataLoss, "blob %s is not part of the model", source.Blob)
+	}
+	if _, err := io.ReadFull(section{source, blob}.reader(), into); err != nil {
+		return fmt.Errorf("read blob %s: %w", source.Blob, err)
+	}
+	return nil
+}
+
+// reopener opens a file of this machine for each read, so that nothing stays open.
+type reopener layout.File
+
+func (r reopener) ReadAt(into []byte, offset int64) (int, error) {
+	file, err := r.Open()
+	if err != nil {
+		return 0, status.Invalidf("cannot read %s: %w", r.Name, err)
+	}
+	defer file.Close()
+	return file.(io.ReaderAt).ReadAt(into, offset)
+}
