@@ -158,12 +158,12 @@ func atanh(x *hlo.Value) *hlo.Value {
 }
 
 func gradientDefs() []op.Def {
-	reciprocal := func(y, dy *hlo.Value) *hlo.Value { return square(y).Neg().Mul(dy) }
+	reciprocal := func(y, dy *hlo.Value) *hlo.Value { return zeroWhere(dy, square(y).Neg().Mul(dy)) }
 	return []op.Def{
 		gradient("TanhGrad", func(y, dy *hlo.Value) *hlo.Value { return dy.Mul(y.Scalar(1).Sub(square(y))) }),
 		gradient("SigmoidGrad", func(y, dy *hlo.Value) *hlo.Value { return dy.Mul(y).Mul(y.Scalar(1).Sub(y)) }),
-		gradient("SqrtGrad", func(y, dy *hlo.Value) *hlo.Value { return half(dy).Div(y) }),
-		gradient("RsqrtGrad", func(y, dy *hlo.Value) *hlo.Value { return dy.Mul(y.Scalar(-0.5)).Mul(y).Mul(square(y)) }),
+		gradient("SqrtGrad", func(y, dy *hlo.Value) *hlo.Value { return zeroWhere(dy, half(dy).Div(y)) }),
+		gradient("RsqrtGrad", func(y, dy *hlo.Value) *hlo.Value { return zeroWhere(dy, half(dy).Neg().Mul(y).Mul(square(y))) }),
 		gradient("ReciprocalGrad", reciprocal),
 		gradient("InvGrad", reciprocal),
 	}
