@@ -3,7 +3,11 @@
 // This package is internal to Trestle and may change in any release.
 package cpu
 
-import "github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
+import (
+	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/tile"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
+)
 
 // The targets.
 const (
@@ -17,5 +21,5 @@ func newGenerators(target string) []kernel.Generator {
 	if target != targetAVX2 {
 		return nil
 	}
-	return []kernel.Generator{}
+	return []kernel.Generator{tile.NewGenerator(vector.AVX2)}
 }

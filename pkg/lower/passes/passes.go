@@ -41,6 +41,8 @@ type pass struct {
 // pipeline lists the passes in the order in which they run.
 var pipeline = []pass{
 	{name: "dead-code", run: removeDeadCode, required: true},
+	{name: "choose-tiles", run: chooseTiles, generated: true},
+	{name: "fuse-tails", run: fuseTails, generated: true},
 }
 
 // ordering lists the passes that must precede others, and why. A test holds the pipeline to it.
