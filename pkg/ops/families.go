@@ -8,11 +8,13 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/index"
 	"github.com/trestle-ml/trestle/pkg/ops/lookup"
 	"github.com/trestle-ml/trestle/pkg/ops/nn"
+	"github.com/trestle-ml/trestle/pkg/ops/quant"
 	"github.com/trestle-ml/trestle/pkg/ops/random"
 	"github.com/trestle-ml/trestle/pkg/ops/reduce"
 	"github.com/trestle-ml/trestle/pkg/ops/sparse"
 	"github.com/trestle-ml/trestle/pkg/ops/text"
 	"github.com/trestle-ml/trestle/pkg/ops/variable"
+	"github.com/trestle-ml/trestle/pkg/ops/xla"
 )
 
 var families = []family{
@@ -28,4 +30,6 @@ var families = []family{
 	{"strings", text.Defs},
 	{"lookup tables", lookup.Defs},
 	{"sparse and ragged tensors", sparse.Defs},
+	{"quantisation", quant.Defs},
+	{"XLA", xla.Defs},
 }

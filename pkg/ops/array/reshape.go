@@ -13,6 +13,15 @@ import (
 func reshapeDefs() []op.Def {
 	return []op.Def{
 		emit.Def("Reshape(tensor: T, shape: Tshape) -> (output: T) {T: type, Tshape: indices = int32}", reshape, "shape"),
+		{
+			Signature: "QuantizedReshape(tensor: T, shape: Tshape, input_min: float32, input_max: float32) -> " +
+				"(output: T, output_min: float32, output_max: float32) {T: type, Tshape: indices = int32}",
+			Const: []string{"shape"},
+			Lower: func(c *op.Lowering) ([]*hlo.Value, error) {
+				reshaped, err := reshape(c)
+				return []*hlo.Value{reshaped, c.In[2].Reshape(), c.In[3].Reshape()}, err
+			},
+		},
 		emit.Def("ExpandDims(input: T, dim: Tdim) -> (output: T) {T: type, Tdim: indices = int32}", expandDims, "dim"),
 		emit.Def("Squeeze(input: T) -> (output: T) {T: type, squeeze_dims: list(int) = []}", squeeze),
 		emit.Def("BroadcastTo(input: T, shape: Tidx) -> (output: T) {T: type, Tidx: indices = int32}", broadcastTo, "shape"),

@@ -2,6 +2,7 @@ package image
 
 import (
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -23,8 +24,8 @@ var colours = []op.Def{
 
 // colourInputs checks images of at least the given rank and the scalars after them, and returns all in the type to compute in.
 func colourInputs(c *op.Lowering, leastRank int) ([]*hlo.Value, error) {
-	if c.In[0].Rank() < leastRank {
-		return nil, status.Invalidf("images must have at least %d dimensions, got shape %v", leastRank, c.In[0].Shape)
+	if err := emit.WantMinRank(c, 0, leastRank); err != nil {
+		return nil, err
 	}
 	dtype, inputs := tensor.Float32, make([]*hlo.Value, len(c.In))
 	if c.OutTypes[0] == tensor.Float64 {

@@ -2,6 +2,7 @@ package nn
 
 import (
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 )
 
@@ -75,11 +76,10 @@ func softplus(x *hlo.Value) *hlo.Value {
 }
 
 func activationDefs() []op.Def {
-	const formats = "data_format: 'NHWC'|'NCHW' = 'NHWC'"
 	defs := []op.Def{
-		{Signature: "BiasAdd(value: T, bias: T) -> (output: T) {T: numbers, " + formats + "}", Lower: biasAdd},
+		{Signature: "BiasAdd(value: T, bias: T) -> (output: T) {T: numbers, " + planeFormat + "}", Lower: biasAdd},
 		{Signature: "BiasAddV1(value: T, bias: T) -> (output: T) {T: numbers}", Lower: biasAdd},
-		{Signature: "BiasAddGrad(out_backprop: T) -> (output: T) {T: numbers, " + formats + "}", Lower: biasAddGrad},
+		{Signature: "BiasAddGrad(out_backprop: T) -> (output: T) {T: numbers, " + planeFormat + "}", Lower: biasAddGrad},
 	}
 	for _, a := range activations {
 		defs = append(defs, op.Def{
@@ -99,7 +99,7 @@ func activationDefs() []op.Def {
 }
 
 func biasAdd(c *op.Lowering) ([]*hlo.Value, error) {
-	if err := wantLeastRank(c, 2); err != nil {
+	if err := emit.WantMinRank(c, 0, 2); err != nil {
 		return nil, err
 	}
 	x := c.In[0]
@@ -111,7 +111,7 @@ func biasAdd(c *op.Lowering) ([]*hlo.Value, error) {
 }
 
 func biasAddGrad(c *op.Lowering) ([]*hlo.Value, error) {
-	if err := wantLeastRank(c, 2); err != nil {
+	if err := emit.WantMinRank(c, 0, 2); err != nil {
 		return nil, err
 	}
 	return op.One(channelsOf(c, c.In[0]).sum(c.In[0]))

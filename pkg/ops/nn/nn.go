@@ -7,29 +7,21 @@ import (
 	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
-	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(products, activationDefs(), softmaxes, convolutions, pools, patches, normalisations, fused)
-}
-
-// widen returns a 16-bit float as a float32, so that a formula rounds only once.
-func widen(v *hlo.Value) *hlo.Value {
-	if v.DType == tensor.Float16 || v.DType == tensor.BFloat16 {
-		return v.Convert(tensor.Float32)
-	}
-	return v
+	return slices.Concat(products, activationDefs(), softmaxes, convolutions, pools, patches, normalisations, fused, recurrent, decoders)
 }
 
 // widened makes a lowering compute in float32 where its operands are narrower floats.
 func widened(lower op.LowerFunc) op.LowerFunc {
 	return func(c *op.Lowering) ([]*hlo.Value, error) {
 		for i, input := range c.In {
-			c.In[i] = widen(input)
+			c.In[i] = emit.Widen(input)
 		}
 		outputs, err := lower(c)
 		for i, output := range outputs {
@@ -42,17 +34,9 @@ func widened(lower op.LowerFunc) op.LowerFunc {
 // wantShape returns an error unless the given inputs have a shape.
 func wantShape(c *op.Lowering, shape tensor.Shape, inputs ...int) error {
 	for _, i := range inputs {
-		if !c.In[i].Shape.Equal(shape) {
-			return status.Invalidf("input %q must have shape %v, got %v", c.Input(i).Name, shape, c.In[i].Shape)
+		if err := emit.WantShape(c, i, shape); err != nil {
+			return err
 		}
-	}
-	return nil
-}
-
-// wantLeastRank returns an error unless the first input has at least rank dimensions.
-func wantLeastRank(c *op.Lowering, rank int) error {
-	if c.In[0].Rank() < rank {
-		return status.Invalidf("input %q must have at least %d dimensions, got shape %v", c.Input(0).Name, rank, c.In[0].Shape)
 	}
 	return nil
 }

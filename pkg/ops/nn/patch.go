@@ -5,7 +5,6 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/internal/window"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
-	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 const (
@@ -50,8 +49,7 @@ func dilated(lower func(c *op.Lowering, s *window.Sliding, sums []*hlo.Value) *h
 		if err != nil {
 			return nil, err
 		}
-		truth := c.B.Scalar(tensor.Bool, 1)
-		sums, inside := s.Taps(x, x.Scalar(0)), s.Taps(truth.BroadcastTo(x.Shape), truth.Not())
+		sums, inside := s.Taps(x, x.Scalar(0)), s.Inside(c.B)
 		entries := filter.Reshape(filter.Shape[0]*filter.Shape[1], filter.Shape[2])
 		for tap := range sums {
 			sums[tap] = inside[tap].Select(sums[tap].Add(entries.SliceAxis(0, tap, tap+1)), lowest(x))

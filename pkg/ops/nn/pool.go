@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/window"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -131,8 +132,7 @@ func maxPoolGradWithArgmax(c *op.Lowering, s *window.Sliding) ([]*hlo.Value, err
 	if !c.Bool("include_batch_in_index") {
 		positions = positions.Add(c.B.Iota(positions.DType, s.Out, 0).Mul(c.B.Int(positions.DType, s.In[1:].Size())))
 	}
-	size := c.B.Int(positions.DType, s.In.Size())
-	c.B.Check(positions.Ge(positions.Scalar(0)).And(positions.Lt(size)), "argmax must point into an input of {} elements, got {}", size, c.In[2])
+	emit.CheckWithin(positions, 0, s.In.Size(), "the positions in argmax")
 	return op.One(c.B.Zeros(dy.DType, tensor.Shape{s.In.Size()}).Scatter(hlo.Add, positions, dy).Reshape(s.In...))
 }
 

@@ -2,6 +2,7 @@ package nn
 
 import (
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -44,7 +45,7 @@ func (l logits) logProbabilities() *hlo.Value {
 
 func overLogits(result func(logits) *hlo.Value) op.LowerFunc {
 	return widened(func(c *op.Lowering) ([]*hlo.Value, error) {
-		if err := wantLeastRank(c, 1); err != nil {
+		if err := emit.WantMinRank(c, 0, 1); err != nil {
 			return nil, err
 		}
 		return op.One(result(newLogits(c.In[0])))
@@ -71,8 +72,7 @@ func sparseCrossEntropy(c *op.Lowering) ([]*hlo.Value, error) {
 	if x.Shape[1] == 0 {
 		return nil, status.Invalidf("there must be at least one class, got logits of shape %v", x.Shape)
 	}
-	classes := c.B.Int(labels.DType, x.Shape[1])
-	c.B.Check(labels.Ge(labels.Scalar(0)).And(labels.Lt(classes)), "labels must be at least 0 and below {}, got {}", classes, labels)
+	emit.CheckWithin(labels, 0, x.Shape[1], "labels")
 	l, zero := newLogits(x), x.Scalar(0)
 	hot := alongRows(labels.Convert(tensor.Int32), x).Eq(c.B.Iota(tensor.Int32, x.Shape, 1))
 	loss := l.sums.Log().Sub(hot.Select(l.shifted, zero).Reduce(hlo.Add, 1))

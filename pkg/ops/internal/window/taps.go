@@ -58,6 +58,11 @@ func (s *Sliding) Taps(x, padding *hlo.Value) []*hlo.Value {
 	return taps
 }
 
+// Inside returns where each tap sees the input and not padding.
+func (s *Sliding) Inside(b *hlo.Builder) []*hlo.Value {
+	return s.Taps(b.Scalar(tensor.Bool, 1).BroadcastTo(s.In), b.Scalar(tensor.Bool, 0))
+}
+
 // Return puts values of the output's shape back where a tap took them from, with a scalar everywhere else.
 func (s *Sliding) Return(tap int, values, elsewhere *hlo.Value) *hlo.Value {
 	low, high := s.origin(tap), make([]int, len(s.In))
