@@ -7,11 +7,11 @@ import (
 
 var (
 	// smallWeights is how many bytes of weights are cheap to read again for every row of tiles.
-	smallWeights = tune("SMALL", 64<<10)
+	smallWeights = knob("SMALL", 64<<10)
 	// blockBytes is how much of the source stays in the second-level cache while the weights stream past it.
-	blockBytes = tune("BLOCK", 256<<10)
+	blockBytes = knob("BLOCK", 256<<10)
 	// minBlockRows is enough rows for the next panel to arrive from memory while they are multiplied by one.
-	minBlockRows = tune("MINROWS", 48)
+	minBlockRows = knob("MINROWS", 48)
 )
 
 // sweep is a product's tiles in the order in which they are computed, cut into items.
@@ -29,9 +29,9 @@ type sweep struct {
 
 func (p *product) sweep(c *compiler) *sweep {
 	s := &sweep{product: p, blocks: 1, perBlock: p.rowTiles()}
-	s.byRows = p.weightBytes() <= smallWeights && p.batches*p.rowTiles() >= p.columnTiles() || p.columnTiles() == 1
+	s.byRows = p.weightBytes() <= smallWeights() && p.batches*p.rowTiles() >= p.columnTiles() || p.columnTiles() == 1
 	if !s.byRows {
-		s.blocks, s.perBlock = min(p.rowTiles(), ceilDiv(p.rows, max(minBlockRows, blockBytes/p.freshBytes()))), p.columnTiles()
+		s.blocks, s.perBlock = min(p.rowTiles(), ceilDiv(p.rows, max(minBlockRows(), blockBytes()/p.freshBytes()))), p.columnTiles()
 	}
 	s.code = c.function(s.emit)
 	return s

@@ -11,3 +11,5 @@ func tune(name string, value int) int {
 	}
 	return value
 }
+
+func knob(name string, value int) func() int { return func() int { return tune(name, value) } }
