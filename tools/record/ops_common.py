@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import op_def_library, op_def_registry
 
 from cases import Step, Suite, tf, tf1
 
@@ -160,8 +160,8 @@ class _Builder:
     def _build(self, spec: Node) -> tf.Operation:
         if spec.identity not in self.built:
             op = spec.op or self.op
-            function = getattr(tf.raw_ops, op, None) or getattr(gen_xla_ops, op)
-            operands = self._operands(op, list(inspect.signature(function).parameters), spec.inputs)
+            function, names = _constructor(op)
+            operands = self._operands(op, names, spec.inputs)
             name = "op" if op == self.op else op
             apply = partial(function, **operands, **spec.attrs)
             if self.jit and spec.needs_xla:
@@ -199,6 +199,13 @@ class _Builder:
         tensor = tf.raw_ops.Placeholder(dtype=tf.as_dtype(value.dtype), shape=shape, name=name)
         self.feeds[tensor.op.name] = np.asarray(value)
         return tensor
+
+
+def _constructor(op: str) -> tuple[Callable[..., Any], list[str]]:
+    """Return the function that adds the op to a graph, and the names of its parameters."""
+    if function := getattr(tf.raw_ops, op, None) or getattr(gen_xla_ops, op, None):
+        return function, list(inspect.signature(function).parameters)
+    return partial(op_def_library.apply_op, op), [arg.name for arg in op_def_registry.get(op).input_arg]
 
 
 def _literal(value: Any, dtype: Any) -> np.ndarray:
@@ -246,7 +253,7 @@ def _declare(tier: str, ops: str, /, **cases: Case) -> None:
         suite.update(cases)
 
 
-core, full = partial(_declare, "core"), partial(_declare, "full")
+core, full, extra = (partial(_declare, tier) for tier in ("core", "full", "extra"))
 
 
 def record(*tables: Callable[[], None]) -> None:
