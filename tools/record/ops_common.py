@@ -205,7 +205,10 @@ def _constructor(op: str) -> tuple[Callable[..., Any], list[str]]:
     """Return the function that adds the op to a graph, and the names of its parameters."""
     if function := getattr(tf.raw_ops, op, None) or getattr(gen_xla_ops, op, None):
         return function, list(inspect.signature(function).parameters)
-    return partial(op_def_library.apply_op, op), [arg.name for arg in op_def_registry.get(op).input_arg]
+    definition = op_def_registry.get(op)
+    optional = {attr.name for attr in definition.attr if attr.HasField("default_value")}
+    defaults = dict.fromkeys(optional - {arg.number_attr for arg in definition.input_arg})
+    return partial(op_def_library.apply_op, op, **defaults), [arg.name for arg in definition.input_arg]
 
 
 def _literal(value: Any, dtype: Any) -> np.ndarray:

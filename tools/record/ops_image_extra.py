@@ -35,6 +35,10 @@ def warps() -> None:
 
 
 def others() -> None:
+    outlines = f32([[[0.1, 0.2, 0.8, 0.9], [-0.4, 0.5, 0.5, 1.5], [0.9, 0.1, 0.2, 0.3], [0.5, 0, 1, 0.3]]])
+    extra("DrawBoundingBoxes", colour=call(rand(1, 6, 7, 3), outlines))
+    extra("DrawBoundingBoxes", many=call(rand(1, 12, 2, 3), f32([[[i / 10.9, 0, i / 10.9, 1] for i in range(11)]])))
+    extra("DrawBoundingBoxesV2", grey=call(rand(1, 6, 7, 1), outlines, rand(3, 4)))
     extra("AdjustHue AdjustSaturation", any_range=call(rand(3, 4, 3, lo=-50, hi=255), 0.7).within(1e-4, 1e-3))
     extra("NonMaxSuppressionWithOverlaps", lopsided=call(rand(7, 7, lo=0, hi=1), distinct(7), 5, 0.6, -0.15))
     extra("NonMaxSuppressionV3", equal_scores=call(crowd(17), f32([0.5] * 17), 9, 0.5, 0.0))

@@ -29,7 +29,7 @@ def fused() -> None:
     paddings = [[0, 0], [1, 2], [2, 0], [0, 0]]
     for mode in ("REFLECT", "SYMMETRIC"):
         attrs = {"mode": mode, **window("VALID", (1, 2))}
-        extra("FusedPadConv2D", **{mode: call(rand(1, 3, 4, 2), paddings, rand(2, 2, 2, 2), **attrs)})
+        extra("FusedPadConv2D", **{mode: call(Const(rand(1, 3, 4, 2)), Const(paddings), rand(2, 2, 2, 2), **attrs)})
         extra("FusedResizeAndPadConv2D", **{mode: call(rand(1, 2, 3, 2), [4, 5], paddings, rand(2, 2, 2, 2), **attrs)})
 
 
@@ -98,5 +98,20 @@ def decoders() -> None:
     )
 
 
+def sequence_loss() -> None:
+    logits, cells = rand(5, 3, 4), [[0, 0], [0, 1], [0, 2], [1, 0], [2, 0], [2, 1]]
+    labelled = logits, cells, [1, 1, 2, 2, 2, 1]
+    extra(
+        "CTCLoss CTCLossV2",
+        plain=call(*labelled, [5, 3, 4]),
+        no_path=call(*labelled, [3, 0, 2]),
+        collapsed=call(*labelled, [5, 3, 4], preprocess_collapse_repeated=True),
+        unmerged=call(*labelled, [5, 3, 4], ctc_merge_repeated=False),
+        long_ignored=call(*labelled, [2, 3, 4], ignore_longer_outputs_than_inputs=True),
+        too_long=fail(*labelled, [2, 3, 4]),
+        no_labels=call(logits, cells[:4], [1, 1, 2, 2], [5, 3, 4]),
+    )
+
+
 if __name__ == "__main__":
-    record(products, fused, convolutions, pools, normalisation, recurrent, decoders)
+    record(products, fused, convolutions, pools, normalisation, recurrent, decoders, sequence_loss)

@@ -22,16 +22,16 @@ var decoders = []op.Def{{
 }}
 
 // frames returns the logits of each step of each sequence, and the number of classes.
-func frames(k *op.Call) (sequences [][][]float64, classes int, err error) {
-	if err := k.WantRanks(3, 1); err != nil {
+func frames(k *op.Call, lengthsInput int) (sequences [][][]float64, classes int, err error) {
+	if err := k.WantRanks(3); err != nil {
 		return nil, 0, err
 	}
-	shape, logits, lengths := k.In[0].Shape(), k.In[0].Float64s(), k.In[1].Ints()
+	shape, logits, lengths := k.In[0].Shape(), k.In[0].Float64s(), k.In[lengthsInput].Ints()
 	switch {
 	case shape[0] == 0 || shape[2] == 0:
 		return nil, 0, status.Invalidf("there must be at least one step and one class, got shape %v", shape)
-	case len(lengths) != shape[1] || slices.ContainsFunc(lengths, func(n int) bool { return n > shape[0] }):
-		return nil, 0, status.Invalidf("want %d lengths of at most %d, got %v", shape[1], shape[0], k.In[1])
+	case !k.In[lengthsInput].Shape().Equal(shape[1:2]) || slices.ContainsFunc(lengths, func(n int) bool { return n > shape[0] }):
+		return nil, 0, status.Invalidf("want %d lengths of at most %d, got %v", shape[1], shape[0], k.In[lengthsInput])
 	}
 	sequences, classes = make([][][]float64, len(lengths)), shape[2]
 	for b, length := range lengths {
@@ -58,7 +58,7 @@ func sparsePaths(paths [][]int) []*tensor.Tensor {
 }
 
 func decodeGreedily(k *op.Call) ([]*tensor.Tensor, error) {
-	sequences, classes, err := frames(k)
+	sequences, classes, err := frames(k, 1)
 	if err != nil {
 		return nil, err
 	}
@@ -97,6 +97,14 @@ func logSum(a, b float64) float64 {
 		return max(a, b)
 	}
 	return max(a, b) + math.Log1p(math.Exp(-math.Abs(a-b)))
+}
+
+func logTotal(logs []float64) float64 {
+	total := never
+	for _, log := range logs {
+		total = logSum(total, log)
+	}
+	return total
 }
 
 // prefix is a node in the tree of label sequences.
@@ -143,10 +151,7 @@ func (b *beam) add(p *prefix) {
 
 // step takes in one frame, whose last class is the blank.
 func (b *beam) step(logits []float64) {
-	norm, branches, blank := never, b.leaves, len(logits)-1
-	for _, logit := range logits {
-		norm = logSum(norm, logit)
-	}
+	norm, branches, blank := logTotal(logits), b.leaves, len(logits)-1
 	for _, p := range branches {
 		p.before = p.now
 	}
@@ -189,7 +194,7 @@ func (b *beam) extend(p *prefix, logits []float64, norm float64) {
 }
 
 func decodeByBeam(k *op.Call) ([]*tensor.Tensor, error) {
-	sequences, _, err := frames(k)
+	sequences, _, err := frames(k, 1)
 	if err != nil {
 		return nil, err
 	}
