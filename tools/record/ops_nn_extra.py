@@ -102,14 +102,15 @@ def sequence_loss() -> None:
     logits, cells = rand(5, 3, 4), [[0, 0], [0, 1], [0, 2], [1, 0], [2, 0], [2, 1]]
     labelled = logits, cells, [1, 1, 2, 2, 2, 1]
     extra(
-        "CTCLoss CTCLossV2",
+        "CTCLoss",
         plain=call(*labelled, [5, 3, 4]),
-        no_path=call(*labelled, [3, 0, 2]),
+        no_path=call(*labelled, [3, 1, 2]),
+        no_steps=fail(*labelled, [5, 0, 4]),
         collapsed=call(*labelled, [5, 3, 4], preprocess_collapse_repeated=True),
         unmerged=call(*labelled, [5, 3, 4], ctc_merge_repeated=False),
         long_ignored=call(*labelled, [2, 3, 4], ignore_longer_outputs_than_inputs=True),
         too_long=fail(*labelled, [2, 3, 4]),
-        no_labels=call(logits, cells[:4], [1, 1, 2, 2], [5, 3, 4]),
+        no_labels=fail(logits, cells[:4], [1, 1, 2, 2], [5, 3, 4]),
     )
 
 

@@ -10,15 +10,11 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-const (
-	lossArgs  = "labels_indices: int64, labels_values: int32, sequence_length: int32"
-	lossAttrs = "preprocess_collapse_repeated: bool = false, ctc_merge_repeated: bool = true, ignore_longer_outputs_than_inputs: bool = false"
-)
-
-var sequenceLosses = []op.Def{
-	{Signature: "CTCLoss(inputs: T, " + lossArgs + ") -> (loss: T, gradient: T) {T: float32|float64 = float32, " + lossAttrs + "}", Kernel: ctcLoss},
-	{Signature: "CTCLossV2(inputs: float32, " + lossArgs + ") -> (loss: float32, gradient: float32) {" + lossAttrs + "}", Kernel: ctcLoss},
-}
+var sequenceLosses = []op.Def{{
+	Signature: "CTCLoss(inputs: T, labels_indices: int64, labels_values: int32, sequence_length: int32) -> (loss: T, gradient: T) " +
+		"{T: float32|float64 = float32, preprocess_collapse_repeated: bool = false, ctc_merge_repeated: bool = true, ignore_longer_outputs_than_inputs: bool = false}",
+	Kernel: ctcLoss,
+}}
 
 // labelRows reads the sparse labels of each sequence.
 func labelRows(k *op.Call, batch, classes int) ([][]int, error) {
@@ -46,9 +42,6 @@ type alignment struct {
 
 func newAlignment(k *op.Call, labels []int, classes int) (alignment, error) {
 	a := alignment{blank: classes - 1, merge: k.Bool("ctc_merge_repeated")}
-	if k.Op.Name == "CTCLossV2" {
-		a.blank = 0
-	}
 	if k.Bool("preprocess_collapse_repeated") {
 		labels = slices.Compact(labels)
 	}
@@ -132,10 +125,10 @@ func ctcLoss(k *op.Call) ([]*tensor.Tensor, error) {
 	losses, gradient := make([]float64, len(sequences)), make([]float64, k.In[0].Len())
 	for b, sequence := range sequences {
 		tooLong := len(rows[b]) > len(sequence)
-		if len(sequence) == 0 || tooLong && k.Bool("ignore_longer_outputs_than_inputs") {
+		if tooLong && k.Bool("ignore_longer_outputs_than_inputs") {
 			continue
-		} else if tooLong {
-			return nil, status.Invalidf("sequence %d has %d labels but only %d steps", b, len(rows[b]), len(sequence))
+		} else if tooLong || len(rows[b]) == 0 {
+			return nil, status.Invalidf("sequence %d must have from 1 to %d labels, one for each step at most, got %d", b, len(sequence), len(rows[b]))
 		}
 		a, err := newAlignment(k, rows[b], classes)
 		if err = cmp.Or(err, k.Context.Err()); err != nil {
