@@ -1,0 +1,117 @@
+package main
+
+import (
+	"context"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/trestle-ml/trestle/pkg/client"
+)
+
+const defaultLoadTimeout = 10 * time.Minute
+
+func newLoadCommand(g *globals) *cobra.Command {
+	var flags loadFlags
+	var name string
+	command := &cobra.Command{
+		Use:   "load PATH --name NAME",
+		Short: "Load a model into a deployment",
+		Long: `Submit a model to a deployment, and wait until it can be called.
+
+A name that is in use gets a new version, which takes over once it is ready. A signature
+that cannot run is a warning. Without --server the model is checked and not kept.`,
+		Example: `  trestle load examples/colours --name colours --server nats://127.0.0.1:4222
+  trestle load export.tar.gz --name ranker --tags serve,cpu --host 'preprocess/*'`,
+		Args: oneArgument("a model's path"),
+		RunE: action(func(ctx context.Context, args []string) error {
+			s, err := g.open(ctx)
+			if err != nil {
+				return err
+			}
+			defer s.close()
+			model, err := s.load(ctx, name, args[0], &flags)
+			if err == nil {
+				reportLoad(model, g.server != "")
+			}
+			return err
+		}),
+	}
+	command.Flags().StringVar(&name, "name", "", "the `NAME` to call the model by")
+	flags.register(command.Flags(), defaultLoadTimeout)
+	_ = command.MarkFlagRequired("name") // it fails only for a flag that does not exist
+	return command
+}
+
+func reportLoad(model *client.Model, kept bool) {
+	for _, signature := range model.Signatures {
+		if signature.Warning != nil {
+			notef("warning: signature %q cannot run: %v", signature.Name, signature.Warning)
+		}
+	}
+	if kept {
+		notef("%s version %d is ready", model.Name, model.Version)
+	} else {
+		notef("%s loads, but was not kept: give --server, or set TRESTLE_SERVER, to load it into a deployment", model.Name)
+	}
+}
+
+func newModelsCommand(g *globals) *cobra.Command {
+	var asJSON bool
+	command := &cobra.Command{
+		Use:     "models",
+		Short:   "List a deployment's models",
+		Long:    "List a deployment's models, with why any failed to load and any signature that cannot run.",
+		Example: "  trestle models --server nats://127.0.0.1:4222",
+		Args:    cobra.NoArgs,
+		RunE: action(func(ctx context.Context, _ []string) error {
+			return g.withServer(ctx, func(ctx context.Context, s *session) error {
+				models, err := s.Models(ctx)
+				switch {
+				case err != nil:
+					return err
+				case asJSON:
+					return printJSON(models)
+				default:
+					return printModels(models)
+				}
+			})
+		}),
+	}
+	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return command
+}
+
+func printModels(models []*client.Model) error {
+	var t table
+	t.row("NAME", "VERSION", "STATE", "WEIGHTS", "SIGNATURES", "PROBLEMS")
+	for _, model := range models {
+		var signatures, problems []string
+		if model.Error != nil {
+			problems = append(problems, model.Error.Error())
+		}
+		for _, signature := range model.Signatures {
+			signatures = append(signatures, signature.Name)
+			if signature.Warning != nil {
+				problems = append(problems, signature.Name+" cannot run: "+signature.Warning.Error())
+			}
+		}
+		t.row(model.Name, model.Version, model.State, formatBytes(model.WeightBytes), strings.Join(signatures, ","), strings.Join(problems, " | "))
+	}
+	return t.print(os.Stdout)
+}
+
+func newUnloadCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:     "unload NAME",
+		Short:   "Remove a model from a deployment",
+		Long:    "Remove a model from a deployment, with all its versions and state. Calls that are running finish.",
+		Example: "  trestle unload colours --server nats://127.0.0.1:4222",
+		Args:    oneArgument("a loaded model's name"),
+		RunE: action(func(ctx context.Context, args []string) error {
+			return g.withServer(ctx, func(ctx context.Context, s *session) error { return s.Unload(ctx, args[0]) })
+		}),
+	}
+}

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/trestle-ml/trestle/pkg/stack"
+)
+
+type serveCommand struct {
+	*globals
+	flags                   *pflag.FlagSet
+	config                  stack.Config
+	role, health, verbosity string
+	drain                   time.Duration
+}
+
+func newServeCommand(g *globals) *cobra.Command {
+	s := &serveCommand{globals: g}
+	command := &cobra.Command{
+		Use:   "serve [SERVICE...]",
+		Short: "Run the services",
+		Long: `Run services: any of importer, clusterer, lowerer and executor, and all of them by default.
+
+With --server they join that NATS server, which needs JetStream. Without it they get an
+embedded one. On SIGTERM or an interrupt they finish the work in hand and exit with 0.`,
+		Example: `  trestle serve --data ~/.trestle
+  trestle serve lowerer --server nats://bus:4222
+  trestle serve executor --role device --server nats://bus:4222 --health 127.0.0.1:8080`,
+		RunE: action(s.run),
+	}
+	for _, service := range stack.Services() {
+		command.ValidArgs = append(command.ValidArgs, string(service))
+	}
+	s.flags = command.Flags()
+	s.flags.StringVar(&s.config.Listen, "listen", "", "the `HOST:PORT` of the embedded server (default "+defaultAddress+")")
+	s.flags.StringVar(&s.config.DataDir, "data", "", "keep the embedded server's models in this `DIR`, not in memory")
+	s.flags.StringVar(&s.role, "role", "", "the executor's only `ROLE`: device or host (default both)")
+	s.flags.StringVar(&s.health, "health", "", "answer /healthz and /readyz over HTTP on `HOST:PORT` (or TRESTLE_HEALTH)")
+	s.flags.DurationVar(&s.drain, "drain", 30*time.Second, "how long to wait for the work in hand when stopping")
+	s.flags.StringVar(&s.verbosity, "log-level", "info", "the least `LEVEL` to log: debug, info, warn or error")
+	return command
+}
+
+// configure completes the stack's configuration from the command line.
+func (s *serveCommand) configure(services []string) error {
+	config := &s.config
+	for _, name := range services {
+		if !slices.Contains(stack.Services(), stack.Service(name)) {
+			return usagef("there is no service %q: choose from %v", name, stack.Services())
+		}
+		config.Services = append(config.Services, stack.Service(name))
+	}
+	if len(services) == 0 {
+		config.Services = stack.Services()
+	}
+	if config.Role = stack.Role(s.role); !slices.Contains([]stack.Role{"", stack.Device, stack.Host}, config.Role) {
+		return usagef("--role is device or host, got %q", s.role)
+	}
+	if s.role != "" && !slices.Contains(config.Services, stack.Executor) {
+		return usagef("--role applies only to the executor")
+	}
+	var level slog.Level
+	if level.UnmarshalText([]byte(s.verbosity)) != nil {
+		return usagef("--log-level is debug, info, warn or error, got %q", s.verbosity)
+	}
+	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	return s.chooseBus()
+}
+
+// chooseBus lets --listen and --data outrank TRESTLE_SERVER, which a shell that serves and calls will have set.
+func (s *serveCommand) chooseBus() error {
+	embeds := s.config.Listen != "" || s.config.DataDir != ""
+	if embeds && s.flags.Changed("server") {
+		return usagef("--listen and --data are for the embedded server, and --server joins another")
+	}
+	if s.server != "" && !embeds {
+		s.config.Server = s.server
+		return nil
+	}
+	s.config.Listen = cmp.Or(s.config.Listen, defaultAddress)
+	if _, _, err := net.SplitHostPort(s.config.Listen); err != nil {
+		return usagef("--listen takes HOST:PORT, got %q", s.config.Listen)
+	}
+	return nil
+}
+
+func (s *serveCommand) run(ctx context.Context, services []string) error {
+	if err := s.configure(services); err != nil {
+		return err
+	}
+	logger := s.config.Logger
+	health, err := serveHealth(orVariable(s.health, healthVariable), logger)
+	if err != nil {
+		return err
+	}
+	defer health.Close()
+	running, err := stack.Start(ctx, s.config)
+	if err != nil && ctx.Err() != nil {
+		logger.Info("stopped before the services started")
+		return nil //nolint:nilerr // being told to stop is no failure
+	}
+	if err != nil {
+		return err
+	}
+	health.stack.Store(running)
+	logger.Info("ready", "services", s.config.Services, "url", withoutSecrets(running.URL()))
+
+	<-ctx.Done()
+	logger.Info("draining")
+	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.drain)
+	defer cancel()
+	if err := running.Drain(patience); err != nil {
+		logger.Warn("stopping with work in hand", "error", err)
+	}
+	return running.Close()
+}
+
+// withoutSecrets drops the password or token from each of a list of NATS URLs.
+func withoutSecrets(urls string) string {
+	var public []string
+	for one := range strings.SplitSeq(urls, ",") {
+		if !strings.Contains(one, "://") {
+			one = "nats://" + one
+		}
+		if parsed, err := url.Parse(strings.TrimSpace(one)); err == nil {
+			public = append(public, parsed.Scheme+"://"+parsed.Host)
+		}
+	}
+	return strings.Join(public, ",")
+}

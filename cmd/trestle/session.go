@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/stack"
+	"github.com/trestle-ml/trestle/pkg/status"
+)
+
+const (
+	defaultAddress = "127.0.0.1:4222"
+	// quickTimeout bounds what takes a healthy deployment no time, such as connecting or listing.
+	quickTimeout = 30 * time.Second
+)
+
+// session is a command's use of a deployment, which may be one of its own.
+type session struct {
+	*client.Client
+	*globals
+	stack *stack.Stack
+	// temporary is the model that was loaded just for this command, if any.
+	temporary string
+}
+
+// open connects to the server, or starts the services in this process if there is none.
+func (g *globals) open(ctx context.Context) (_ *session, err error) {
+	ctx, cancel := context.WithTimeout(ctx, quickTimeout)
+	defer cancel()
+	s := &session{globals: g}
+	if g.server != "" {
+		s.Client, err = client.Connect(ctx, g.server)
+	} else if s.stack, err = stack.Start(ctx, stack.Config{}); err == nil {
+		s.Client = s.stack.Client()
+	}
+	return s, err
+}
+
+// withServer does some quick work that makes no sense without a lasting deployment.
+func (g *globals) withServer(ctx context.Context, work func(context.Context, *session) error) error {
+	if g.server == "" {
+		return usagef("this command needs a deployment: give --server nats://%s, or set TRESTLE_SERVER", defaultAddress)
+	}
+	s, err := g.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	ctx, cancel := context.WithTimeout(ctx, quickTimeout)
+	defer cancel()
+	return work(ctx, s)
+}
+
+// close reports nothing, as the command's work is done and its outcome stands.
+func (s *session) close() {
+	if s.stack != nil {
+		_ = s.stack.Close()
+		return
+	}
+	if s.temporary != "" {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		if err := s.Unload(ctx, s.temporary); err != nil && status.CodeOf(err) != status.NotFound {
+			notef("warning: the temporary model %s is still loaded: %v", s.temporary, err)
+		}
+	}
+	_ = s.Close()
+}
+
+// printTrace links to a trace, if the user has said where Jaeger is.
+func (g *globals) printTrace(what, id string) {
+	if g.jaeger != "" && id != "" {
+		notef("trace of the %s: %s/trace/%s", what, strings.TrimRight(g.jaeger, "/"), id)
+	}
+}
+
+// loadFlags are the choices that apply when a model is given as a path.
+type loadFlags struct {
+	tags, host []string
+	timeout    time.Duration
+}
+
+func (l *loadFlags) register(flags *pflag.FlagSet, timeout time.Duration) {
+	flags.StringSliceVar(&l.tags, "tags", nil, "the tags `A,B` of the SavedModel's graph to use (default serve)")
+	flags.StringArrayVar(&l.host, "host", nil, "run the nodes or op types that match `PATTERN` on the host, uncompiled (repeatable)")
+	flags.DurationVar(&l.timeout, "timeout", timeout, "how long to wait for the load, and for each call; 0 waits as long as it takes")
+}
+
+func (l *loadFlags) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if l.timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, l.timeout)
+}
+
+// submit runs a load or an inspection with the flags' choices and a progress bar.
+func (l *loadFlags) submit(ctx context.Context, load func(context.Context, client.LoadOptions) (*client.Model, error)) (*client.Model, error) {
+	ctx, cancel := l.withTimeout(ctx)
+	defer cancel()
+	bar := newProgressBar()
+	defer bar.clear()
+	return load(ctx, client.LoadOptions{Tags: l.tags, Host: l.host, Progress: bar.update})
+}
+
+func (s *session) load(ctx context.Context, name, path string, flags *loadFlags) (*client.Model, error) {
+	model, err := flags.submit(ctx, func(ctx context.Context, options client.LoadOptions) (*client.Model, error) {
+		return s.Load(ctx, name, client.Path(path), options)
+	})
+	if err == nil {
+		s.printTrace("load", model.TraceID)
+	}
+	return model, err
+}
+
+// isName reports whether a MODEL argument names a loaded model. Where a file has that name too, the model wins.
+func (s *session) isName(ctx context.Context, argument string, flags *loadFlags) (bool, error) {
+	if s.stack != nil {
+		return false, nil
+	}
+	if _, err := os.Stat(argument); err == nil || strings.ContainsAny(argument, `./\`) {
+		ctx, cancel := flags.withTimeout(ctx)
+		defer cancel()
+		if _, err := s.Model(ctx, argument); err != nil {
+			return false, nil //nolint:nilerr // if the deployment is at fault, loading the path says so
+		}
+	}
+	if len(flags.tags)+len(flags.host) > 0 {
+		return false, usagef("--tags and --host apply when a model is loaded, and %q is not a path", argument)
+	}
+	return true, nil
+}
+
+// resolve returns the name by which to call a MODEL argument. It loads a path until the session closes.
+func (s *session) resolve(ctx context.Context, argument string, flags *loadFlags) (string, error) {
+	if named, err := s.isName(ctx, argument, flags); named || err != nil {
+		return argument, err
+	}
+	s.temporary = fmt.Sprintf("temporary-%.12s", strings.ToLower(rand.Text()))
+	_, err := s.load(ctx, s.temporary, argument, flags)
+	return s.temporary, err
+}

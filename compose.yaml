@@ -1,0 +1,3 @@
+name: trestle
+include:
+  - deploy/compose.yaml

@@ -1,0 +1,15 @@
+FROM golang:1.26-alpine AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /trestle ./cmd/trestle && mkdir /data
+
+FROM scratch
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /trestle /trestle
+# A volume mounted here, for `serve --data /data`, takes this folder's owner.
+COPY --from=build --chown=65532:65532 /data /data
+USER 65532:65532
+ENTRYPOINT ["/trestle"]
+CMD ["--help"]
