@@ -253,6 +253,11 @@ var kinds = map[string]string{
 	"While": graph.While, "StatelessWhile": graph.While, "XlaWhile": graph.While,
 }
 
+// callees gives, for each op that only calls a function, the attribute that names it.
+var callees = map[string]string{
+	"PartitionedCall": "f", "StatefulPartitionedCall": "f", "BatchFunction": "f", "XlaLaunch": "function", "XlaLaunchV2": "function",
+}
+
 // define binds an instance to its op or its function.
 func (e *expander) define(s *scope, i *instance) error {
 	definition := ops.Lookup(i.op)
@@ -275,8 +280,8 @@ func (e *expander) define(s *scope, i *instance) error {
 		i.kind = kindIdentity
 	case definition.Body != nil:
 		return e.defineComposite(s, i)
-	case i.op == "PartitionedCall" || i.op == "StatefulPartitionedCall":
-		return e.defineCall(s, i, bound.Func("f"))
+	case callees[i.op] != "":
+		return e.defineCall(s, i, bound.Func(callees[i.op]))
 	case isPlaceholder(i.op):
 		i.problem = i.blame(status.Invalidf("the call needs this placeholder, of type %v, and does not feed it", i.types[0]))
 	}

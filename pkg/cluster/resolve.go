@@ -323,7 +323,7 @@ func (r *resolver) findFacts(n *node) {
 		return
 	}
 	pure := !n.does(anyEffect) && len(n.regions) == 0 && (n.bound.Op.Lower != nil || n.has(op.Forwards))
-	n.static = pure && (n.has(op.ShapeOnly) || !slices.ContainsFunc(n.in, func(v value) bool { return !v.node.static }))
+	n.static = n.has(op.ShapeOnly) || pure && !slices.ContainsFunc(n.in, func(v value) bool { return !v.node.static })
 	steadyRead := n.kind == kindRead && n.in[0].node.isVariable() && r.steady(n.in[0].node.bound.ResourceName())
 	if !pure && !steadyRead || n.host != nil || n.guard != nil || len(n.in) == 0 || n.has(op.Lists) {
 		return

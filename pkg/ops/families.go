@@ -2,10 +2,12 @@ package ops
 
 import (
 	"github.com/trestle-ml/trestle/pkg/ops/array"
+	"github.com/trestle-ml/trestle/pkg/ops/channel"
 	"github.com/trestle-ml/trestle/pkg/ops/core"
 	"github.com/trestle-ml/trestle/pkg/ops/elementwise"
 	"github.com/trestle-ml/trestle/pkg/ops/image"
 	"github.com/trestle-ml/trestle/pkg/ops/index"
+	"github.com/trestle-ml/trestle/pkg/ops/list"
 	"github.com/trestle-ml/trestle/pkg/ops/lookup"
 	"github.com/trestle-ml/trestle/pkg/ops/nn"
 	"github.com/trestle-ml/trestle/pkg/ops/quant"
@@ -19,6 +21,8 @@ import (
 
 var families = []family{
 	{"graph structure", core.Defs},
+	{"lists and arrays of tensors", list.Defs},
+	{"host compute and TPU", channel.Defs},
 	{"slicing, gathering and searching", index.Defs},
 	{"variables", variable.Defs},
 	{"elementwise", elementwise.Defs},

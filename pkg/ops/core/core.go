@@ -13,10 +13,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(withTraits(op.Structural, structural), withTraits(op.Forwards, forwarding), handles(), []op.Def{{
-		Signature: "NoOp() -> ()",
-		Lower:     func(*op.Lowering) ([]*hlo.Value, error) { return nil, nil },
-	}})
+	return slices.Concat(withTraits(op.Structural, structural), withTraits(op.Forwards, forwarding), handles(), debugging(), support())
 }
 
 func withTraits(traits op.Traits, signatures []string) []op.Def {
@@ -46,6 +43,10 @@ var structural = []string{
 
 	"PartitionedCall(args: Tin) -> (output: Tout) " + callAttrs,
 	"StatefulPartitionedCall(args: Tin) -> (output: Tout) " + callAttrs,
+	"BatchFunction(in_tensors: Tin, captured_tensors: Tcaptured) -> (out_tensors: Tout) {Tin: list(type), Tcaptured: list(type), Tout: list(type), f: func}",
+	"XlaLaunch(constants: Tconstants, args: Targs, resources: Nresources*resource) -> (results: Tresults) " +
+		"{Tconstants: list(type), Targs: list(type), Nresources: int >= 0, Tresults: list(type), function: func}",
+	"XlaLaunchV2(args: Targs) -> (results: Tresults) {Targs: list(type), Tresults: list(type), function: func}",
 	"If(cond: Tcond, input: Tin) -> (output: Tout) " + ifAttrs,
 	"StatelessIf(cond: Tcond, input: Tin) -> (output: Tout) " + ifAttrs,
 	"Case(branch_index: int32, input: Tin) -> (output: Tout) " + caseAttrs,
@@ -79,6 +80,8 @@ var forwarding = []string{
 	"PreventGradient(input: T) -> (output: T) {T: type}",
 	"GuaranteeConst(input: T) -> (output: T) {T: type}",
 	"DebugGradientIdentity(input: T) -> (output: T) {T: type}",
+	"DebugIdentity(input: T) -> (output: T) {T: type}",
+	"DebugIdentityV2(input: T) -> (output: T) {T: type}",
 	"PlaceholderWithDefault(input: dtype) -> (output: dtype) {dtype: type, shape: shape}",
 	"_ListToArray(input: Tin) -> (output: N*T) {Tin: list(type), T: type, N: int >= 1}",
 	"_ArrayToList(input: N*T) -> (output: out_types) {T: type, N: int >= 1, out_types: list(type)}",

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -28,6 +29,8 @@ type Slot interface {
 type DenseList struct {
 	DType  tensor.DType
 	Length int
+	// Element is the shape that the elements were declared to have.
+	Element graph.PartialShape
 	// Buffer has a row for each element. It is nil until something tells the elements' shape.
 	Buffer *hlo.Value
 }
@@ -70,10 +73,14 @@ func (c *Lowering) Refuse(format string, args ...any) error {
 	return &Refusal{Node: c.Name, Reason: fmt.Sprintf(format, args...)}
 }
 
+// RefuseAlways is Refuse for a reason that holds for all shapes.
+func (c *Lowering) RefuseAlways(format string, args ...any) error {
+	return &Refusal{Node: c.Name, Reason: fmt.Sprintf(format, args...), Always: true}
+}
+
 // NeedConst returns the refusal of a lowering that needs the value of input i and does not have it.
 func (c *Lowering) NeedConst(i int) error {
-	reason := fmt.Sprintf("input %q decides a shape and is known only at run time", c.Input(i).Name)
-	return &Refusal{Node: c.Name, Reason: reason, Always: true}
+	return c.RefuseAlways("input %q decides a shape and is known only at run time", c.Input(i).Name)
 }
 
 // List returns the tensors of a named input.
@@ -174,7 +181,7 @@ func (c *Lowering) takeOperands() error {
 		_, isList := operand.Object.(*DenseList)
 		takesVariable := isSlot && (c.Input(i).Ref || c.Input(i).Type == tensor.Resource)
 		if operand.Value == nil && !takesVariable && (!isList || !c.Op.Has(Lists)) {
-			return &Refusal{Node: c.Name, Reason: fmt.Sprintf("input %q is not a plain tensor", c.Input(i).Name), Always: true}
+			return c.RefuseAlways("input %q is not a plain tensor", c.Input(i).Name)
 		}
 	}
 	for _, i := range c.Positions(c.Op.Const...) {

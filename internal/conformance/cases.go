@@ -1,0 +1,137 @@
+// Package conformance replays results recorded from TensorFlow against the compute side, in one
+// process and with no bus. The format of the cases is in testdata/conformance/README.md.
+package conformance
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+	"github.com/trestle-ml/trestle/pkg/tffile"
+)
+
+// Case is a model and the calls that were made on it.
+type Case struct {
+	Name  string   `json:"name"`
+	Graph string   `json:"graph"`
+	Model string   `json:"model"`
+	Tags  []string `json:"tags"`
+	Steps []Step   `json:"steps"`
+	Rtol  float64  `json:"rtol"`
+	Atol  float64  `json:"atol"`
+
+	folder string
+}
+
+// Step is one call, and either its outputs or the class of its error.
+type Step struct {
+	Feeds     map[string]json.RawMessage `json:"feeds"`
+	Signature string                     `json:"signature"`
+	Fetches   []string                   `json:"fetches"`
+	Targets   []string                   `json:"targets"`
+	Want      map[string]json.RawMessage `json:"want"`
+	Error     string                     `json:"error"`
+}
+
+// ReadSuite reads a file of cases.
+func ReadSuite(path string) ([]*Case, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var cases []*Case
+	for line := range bytes.Lines(content) {
+		c := &Case{folder: filepath.Dir(path)}
+		if err := json.Unmarshal(line, c); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		cases = append(cases, c)
+	}
+	return cases, nil
+}
+
+// Import reads the case's model.
+func (c *Case) Import(ctx context.Context) (*graph.Graph, graph.Blobs, error) {
+	if c.Model != "" {
+		return tffile.ImportPath(ctx, filepath.Join(c.folder, c.Model), c.Tags...)
+	}
+	return tffile.ImportBytes(ctx, []byte(c.Graph))
+}
+
+// Tensors decodes a step's feeds or wanted outputs.
+func (c *Case) Tensors(encoded map[string]json.RawMessage) (map[string]*tensor.Tensor, error) {
+	tensors := map[string]*tensor.Tensor{}
+	for name, raw := range encoded {
+		var stored struct{ Npy string }
+		err := json.Unmarshal(raw, &stored)
+		if tensors[name] = new(tensor.Tensor); err == nil && stored.Npy == "" {
+			err = json.Unmarshal(raw, tensors[name])
+		} else if err == nil {
+			tensors[name], err = readNPY(filepath.Join(c.folder, stored.Npy))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("tensor %q: %w", name, err)
+		}
+	}
+	return tensors, nil
+}
+
+func readNPY(path string) (*tensor.Tensor, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return tensor.ReadNPY(bytes.NewReader(content))
+}
+
+var tolerances = map[tensor.DType]struct{ relative, absolute float64 }{
+	tensor.Float64: {1e-9, 1e-11}, tensor.Float32: {1e-4, 1e-5}, tensor.Float16: {1e-2, 2e-3}, tensor.BFloat16: {4e-2, 1.6e-2},
+}
+
+// Compare returns an error unless an output matches what TensorFlow gave.
+func (c *Case) Compare(got, want *tensor.Tensor) error {
+	if got.DType() != want.DType() || !got.Shape().Equal(want.Shape()) {
+		return fmt.Errorf("got %v, want %v", got, want)
+	}
+	tolerance, isInexact := tolerances[want.DType().Real()]
+	if !isInexact {
+		for i := range want.Len() {
+			if g, w := got.View(i, nil).Summary(1), want.View(i, nil).Summary(1); g != w {
+				return fmt.Errorf("element %d is %q, want %q", i, g, w)
+			}
+		}
+		return nil
+	}
+	actual, wanted, largest := parts(got), parts(want), 1.0
+	for _, w := range wanted {
+		if !math.IsInf(w, 0) && !math.IsNaN(w) {
+			largest = max(largest, math.Abs(w))
+		}
+	}
+	relative, absolute := cmp.Or(c.Rtol, tolerance.relative), cmp.Or(c.Atol, tolerance.absolute)*largest
+	for i, w := range wanted {
+		g := actual[i]
+		if isClose := !math.IsInf(w, 0) && math.Abs(g-w) <= absolute+relative*math.Abs(w); g != w && !isClose && (!math.IsNaN(g) || !math.IsNaN(w)) {
+			return fmt.Errorf("value %d is %v, want %v", i, g, w)
+		}
+	}
+	return nil
+}
+
+// parts returns a tensor's numbers, two for each complex one.
+func parts(t *tensor.Tensor) (values []float64) {
+	if !t.DType().IsComplex() {
+		return t.Float64s()
+	}
+	for _, z := range t.Complex128s() {
+		values = append(values, real(z), imag(z))
+	}
+	return values
+}

@@ -1,0 +1,131 @@
+// Package channel defines the ops of graphs that TensorFlow has already marked for a TPU or split between
+// a device and its host. Both halves run in one call, and meet by the keys of their channels.
+//
+// This package is internal to Trestle and may change in any release.
+package channel
+
+import (
+	"cmp"
+	"regexp"
+	"strconv"
+
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// Defs returns the family's ops.
+func Defs() []op.Def {
+	const (
+		both     = "(inputs: Tinputs) -> (outputs: Toutputs) {Tinputs: list(type), Toutputs: list(type), "
+		received = " -> (outputs: Toutputs) {Toutputs: list(type), key: string}"
+		sent     = " -> () {Tinputs: list(type), key: string}"
+	)
+	return []op.Def{
+		{
+			Signature: "XlaHostCompute" + both + "key: string, send_key: string = '', recv_key: string = '', shapes: list(shape) = []}",
+			Effects:   op.Blocks, Kernel: hostCompute, Shapes: declaredShapes("shapes"),
+		},
+		{Signature: "_XlaHostComputeMlir" + both + "send_key: string, recv_key: string}", Effects: op.Blocks, Kernel: hostCompute},
+		{Signature: "XlaSendToHost(input: Tinput) -> () {Tinput: type, key: string}", Effects: op.Scratch, Kernel: send(toHost, "input")},
+		{
+			Signature: "XlaRecvFromHost() -> (output: Toutput) {Toutput: type, shape: shape, key: string}",
+			Effects:   op.Blocks, Kernel: receive(toDevice), Shapes: declaredShapes("shape"),
+		},
+		{Signature: "_XlaRecvAtHost(dynamic_key: string)" + received, Effects: op.Blocks, Kernel: receive(toHost)},
+		{Signature: "_XlaRecvAtHostV2(dynamic_key: string, device_ordinal: int64)" + received, Effects: op.Blocks, Kernel: receive(toHost)},
+		{Signature: "_XlaSendFromHost(inputs: Tinputs, dynamic_key: string)" + sent, Effects: op.Scratch, Kernel: send(toDevice, "inputs")},
+		{Signature: "_XlaSendFromHostV2(inputs: Tinputs, dynamic_key: string, device_ordinal: int64)" + sent, Effects: op.Scratch, Kernel: send(toDevice, "inputs")},
+		{Signature: "_XlaCompileMlirPlaceholderProgramKey() -> (program: string)", Lower: emptyText(3)},
+
+		{Signature: "TPUCompilationResult() -> (output: string)", Lower: emptyText()},
+		{Signature: "TPUReplicateMetadata() -> () {num_replicas: int >= 0}", Body: oneReplica("num_replicas")},
+		{Signature: "TPUReplicatedInput(inputs: N*T) -> (output: T) {N: int >= 1, T: type}", Body: oneReplica("N")},
+		{Signature: "TPUReplicatedOutput(input: T) -> (outputs: num_replicas*T) {num_replicas: int >= 1, T: type}", Body: oneReplica("num_replicas")},
+	}
+}
+
+// direction is the part of an address that says which way a tensor travels.
+type direction string
+
+const (
+	toHost   direction = "_dtoh_"
+	toDevice direction = "_htod_"
+)
+
+var fullAddress = regexp.MustCompile(`_(dtoh|htod)_\d+$`)
+
+// address names tensor i of an exchange. The bridge writes the whole address into ops that move one tensor.
+func (d direction) address(key string, i int) string {
+	if i == 0 && fullAddress.MatchString(key) {
+		return key
+	}
+	return key + string(d) + strconv.Itoa(i)
+}
+
+func (d direction) send(k *op.Call, key string, values []*tensor.Tensor) {
+	for i := range values {
+		k.Env.Send(d.address(key, i), values[i:i+1])
+	}
+}
+
+func (d direction) receive(k *op.Call, key string) ([]*tensor.Tensor, error) {
+	var values []*tensor.Tensor
+	for i := range k.OutTypes {
+		one, err := k.Env.Receive(k.Context, d.address(key, i))
+		if err != nil {
+			return nil, err
+		}
+		values = append(values, one...)
+	}
+	return values, nil
+}
+
+func send(d direction, input string) op.KernelFunc {
+	return func(k *op.Call) ([]*tensor.Tensor, error) {
+		d.send(k, k.Text("key"), k.List(input))
+		return nil, nil
+	}
+}
+
+func receive(d direction) op.KernelFunc {
+	return func(k *op.Call) ([]*tensor.Tensor, error) { return d.receive(k, k.Text("key")) }
+}
+
+func hostCompute(k *op.Call) ([]*tensor.Tensor, error) {
+	toHost.send(k, cmp.Or(k.Text("send_key"), k.Text("key")), k.In)
+	return toDevice.receive(k, cmp.Or(k.Text("recv_key"), k.Text("key")))
+}
+
+func declaredShapes(attr string) op.ShapesFunc {
+	return func(s *op.Inference) (shapes []tensor.Shape) {
+		for _, shape := range s.Shapes(attr) {
+			if !shape.Known() {
+				return nil
+			}
+			shapes = append(shapes, shape.Dims)
+		}
+		return shapes
+	}
+}
+
+// emptyText lowers the ops that stand for what only a TPU runtime would fill in.
+func emptyText(dims ...int) op.LowerFunc {
+	return func(c *op.Lowering) ([]*hlo.Value, error) { return op.One(c.B.Zeros(tensor.String, dims)) }
+}
+
+// oneReplica defines an op at the boundary of a TPU computation, which for one replica passes its input on.
+func oneReplica(count string) func(*op.Node) (*graph.Function, error) {
+	return func(n *op.Node) (*graph.Function, error) {
+		if replicas := n.Int(count); replicas > 1 {
+			return nil, status.Errorf(status.Unsupported, "the computation has %d replicas, and only one is supported", replicas)
+		}
+		body := &graph.Function{Name: n.Op.Name, Inputs: n.Op.Inputs, Outputs: n.Op.Outputs}
+		for _, input := range n.Op.Inputs {
+			body.Returns = append(body.Returns, graph.Port{Node: input.Name, Index: graph.Whole})
+		}
+		return body, nil
+	}
+}
