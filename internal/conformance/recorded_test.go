@@ -12,8 +12,7 @@ import (
 
 	"github.com/trestle-ml/trestle/internal/conformance"
 	"github.com/trestle-ml/trestle/pkg/cluster"
-	"github.com/trestle-ml/trestle/pkg/device"
-	"github.com/trestle-ml/trestle/pkg/device/cpu"
+	"github.com/trestle-ml/trestle/pkg/device/reference"
 )
 
 const recorded = "../../testdata/conformance"
@@ -54,15 +53,6 @@ func eachCase(t *testing.T, paths []string, test func(t *testing.T, c *conforman
 	}
 }
 
-func newDevice(t testing.TB, config cpu.Config) device.Device {
-	d, err := cpu.New(config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = d.Close() })
-	return d
-}
-
 // replay fails the test unless the case gives what TensorFlow gave.
 func replay(t *testing.T, c *conformance.Case, config conformance.Config) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
@@ -84,7 +74,7 @@ func replay(t *testing.T, c *conformance.Case, config conformance.Config) {
 }
 
 func TestRecorded(t *testing.T) {
-	best := newDevice(t, cpu.Config{})
+	best := reference.Device{}
 	for _, mode := range []struct {
 		name   string
 		config conformance.Config
