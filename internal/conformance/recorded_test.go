@@ -53,23 +53,30 @@ func eachCase(t *testing.T, paths []string, test func(t *testing.T, c *conforman
 	}
 }
 
+// open loads a case's model. It returns nil if loading fails as every one of the case's calls should.
+func open(ctx context.Context, t testing.TB, c *conformance.Case, config conformance.Config) *conformance.Session {
+	g, blobs, err := c.Import(ctx)
+	if err == nil {
+		var session *conformance.Session
+		if session, err = conformance.Open(ctx, g, blobs, config); err == nil {
+			t.Cleanup(session.Close)
+			return session
+		}
+	}
+	if slices.ContainsFunc(c.Steps, func(step conformance.Step) bool { return step.Error == "" || step.CheckError(err) != nil }) {
+		t.Fatal(err)
+	}
+	return nil
+}
+
 // replay fails the test unless the case gives what TensorFlow gave.
 func replay(t *testing.T, c *conformance.Case, config conformance.Config) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
-	g, blobs, err := c.Import(ctx)
-	var session *conformance.Session
-	if err == nil {
-		session, err = conformance.Open(ctx, g, blobs, config)
-	}
-	if err == nil {
-		defer session.Close()
-		err = session.Check(ctx, c)
-	} else if !slices.ContainsFunc(c.Steps, func(step conformance.Step) bool { return step.Error == "" }) {
-		err = c.Steps[0].CheckError(err)
-	}
-	if err != nil {
-		t.Error(err)
+	if session := open(ctx, t, c, config); session != nil {
+		if err := session.Check(ctx, c); err != nil {
+			t.Error(err)
+		}
 	}
 }
 
