@@ -86,9 +86,9 @@ func copyWith(b *hlo.Builder, v *hlo.Value, operands []*hlo.Value) *hlo.Value {
 // Packing is free for weights. Otherwise it pays only if a tile's columns would fall into few of the
 // cache's sets, and are read many times.
 func (t *tiler) panels(stack *hlo.Value, rows int, areWeights bool) *hlo.Value {
-	const wide, deep, many = 128, 16, 24
+	const wide, deep, many, firstCache = 32, 16, 32, 32 << 10
 	batch, depth, columns := stack.Shape[0], stack.Shape[1], stack.Shape[2]
-	if areWeights || columns > wide && depth > deep && rows > many {
+	if areWeights || columns > wide && depth > deep && rows > many && stack.Bytes()/batch > firstCache {
 		return tile.Pack(stack, tile.PanelWidth(t.isa, columns))
 	}
 	return stack.Reshape(batch, 1, depth, columns)
