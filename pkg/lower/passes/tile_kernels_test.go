@@ -195,7 +195,7 @@ func runTiled(t *testing.T, block *hlo.Block, args []*tensor.Tensor) (*tensor.Te
 }
 
 // checkTiles compares a module with its tiled form, both as the evaluator runs that and as the kernels do.
-func checkTiles(t *testing.T, seed uint64, build func(*tileCase) *hlo.Value) (kernels []string) {
+func checkTiles(t *testing.T, seed uint64, build func(*tileCase) *hlo.Value) (tiled *hlo.Module, kernels []string) {
 	t.Helper()
 	c := &tileCase{Builder: hlo.NewBuilder(), Rand: rand.New(rand.NewPCG(seed, 7))}
 	m, err := c.Finish(build(c))
@@ -227,7 +227,7 @@ func checkTiles(t *testing.T, seed uint64, build func(*tileCase) *hlo.Value) (ke
 	if err := kerneltest.Compare(got, want, tolerance); err != nil {
 		t.Fatalf("%v: %v\n%v", kernels, err, m)
 	}
-	return kernels
+	return m, kernels
 }
 
 func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
@@ -249,7 +249,8 @@ func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 			var kernels []string
 			for seed := range uint64(family.cases * tune("CASES", 1)) {
 				t.Run(fmt.Sprint(seed), func(t *testing.T) {
-					kernels = append(kernels, checkTiles(t, seed, func(c *tileCase) *hlo.Value { return c.tail(family.build(c)) })...)
+					_, ran := checkTiles(t, seed, func(c *tileCase) *hlo.Value { return c.tail(family.build(c)) })
+					kernels = append(kernels, ran...)
 				})
 			}
 			if !slices.Contains(kernels, family.kernel+"+tail") {

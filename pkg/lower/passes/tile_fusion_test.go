@@ -1,0 +1,142 @@
+//go:build amd64 && unix
+
+package passes
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/trestle-ml/trestle/pkg/hlo"
+)
+
+func (c *tileCase) dense(x *hlo.Value, columns ...int) *hlo.Value {
+	y := x.MatMul(c.operand(true, append([]int{x.Shape[x.Rank()-1]}, columns...)...))
+	return y.Add(c.operand(true, columns...))
+}
+
+// layer returns a convolution with a square kernel that keeps the size of its input, and a bias.
+func (c *tileCase) layer(x *hlo.Value, taps, groups, out int) *hlo.Value {
+	padding := []int{taps / 2, taps / 2}
+	kernel := c.operand(true, taps, taps, x.Shape[3]/groups, out)
+	return x.Convolve(kernel, hlo.Window{Low: padding, High: padding}, groups, 1).Add(c.operand(true, out))
+}
+
+func relu(x *hlo.Value) *hlo.Value { return x.Max(x.Scalar(0)) }
+
+// perCall names the instructions of a block that a warm call pays for, with "tile" for each tile fusion.
+func perCall(m *hlo.Module) string {
+	varies := map[*hlo.Value]bool{}
+	for i, param := range m.Main.Params {
+		varies[param] = !m.Steady[i]
+	}
+	var names []string
+	for _, v := range m.Main.Values {
+		varies[v] = slices.ContainsFunc(v.Operands, func(operand *hlo.Value) bool { return varies[operand] })
+		switch {
+		case !varies[v] || v.Op == hlo.Result || v.Op == hlo.Reshape:
+		case v.Op == hlo.Fusion:
+			names = append(names, v.Text)
+		default:
+			names = append(names, v.Op.String())
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+func TestTailsJoinTheirKernels(t *testing.T) {
+	cases := []struct {
+		name, want string
+		build      func(c *tileCase) *hlo.Value
+	}{
+		{"bias and GELU", "tile", func(c *tileCase) *hlo.Value {
+			y := c.dense(c.operand(false, 1, 9, 20), 40)
+			return y.Mul(y.Scalar(0.5)).Mul(y.Mul(y.Scalar(-0.7)).Apply(hlo.Erfc))
+		}},
+		{"residual block with a projection", "tile tile tile tile", func(c *tileCase) *hlo.Value {
+			x := c.operand(false, 1, 12, 12, 16)
+			return relu(c.layer(x, 1, 1, 32).Add(c.layer(relu(c.layer(relu(c.layer(x, 1, 1, 16)), 3, 1, 16)), 1, 1, 32)))
+		}},
+		{"inverted residual block", "tile tile tile", func(c *tileCase) *hlo.Value {
+			x := c.operand(false, 1, 7, 7, 8)
+			return x.Add(c.layer(relu(c.layer(relu(c.layer(x, 1, 1, 48)), 3, 48, 48)), 1, 1, 8))
+		}},
+		{"heads moved to the front", "tile", func(c *tileCase) *hlo.Value {
+			return c.dense(c.operand(false, 2, 10, 12), 64).Reshape(2, 10, 4, 16).Transpose(0, 2, 1, 3)
+		}},
+		{"attention scores, with the keys on the left", "transpose tile", func(c *tileCase) *hlo.Value {
+			dims := hlo.DotDims{LeftBatch: []int{1}, RightBatch: []int{1}, LeftContract: []int{2}, RightContract: []int{2}}
+			return c.operand(false, 20, 3, 8).DotGeneral(c.operand(false, 20, 3, 8), dims).Transpose(0, 2, 1)
+		}},
+		{"a scale for each image", "tile", func(c *tileCase) *hlo.Value {
+			return c.layer(c.operand(false, 3, 5, 5, 8), 3, 8, 8).Mul(c.operand(false, 3, 1, 1, 8))
+		}},
+		{"average pool", "tile", func(c *tileCase) *hlo.Value {
+			sums := c.operand(false, 1, 8, 8, 5).ReduceWindow(hlo.Add, hlo.Window{Sizes: []int{1, 2, 2, 1}, Strides: []int{1, 2, 2, 1}})
+			return sums.Mul(sums.Scalar(0.25))
+		}},
+		{"a result that is used twice is stored", "tile tile add", func(c *tileCase) *hlo.Value {
+			y := c.dense(c.operand(false, 4, 8), 8)
+			return c.dense(y, 1).Reshape(4).BroadcastInDim(y.Shape, 0).Add(y)
+		}},
+	}
+	for _, test := range cases {
+		t.Run(test.name, func(t *testing.T) {
+			m, _ := checkTiles(t, 0, test.build)
+			if got := strings.ReplaceAll(perCall(m), " broadcast_in_dim", ""); got != test.want {
+				t.Errorf("a call runs %q, want %q", got, test.want)
+			}
+		})
+	}
+}
+
+// These shapes are large enough to be cut into blocks, and into ranges for several threads.
+func TestLargeTileKernelsAgreeWithTheEvaluator(t *testing.T) {
+	cases := []struct {
+		name, kernel string
+		build        func(c *tileCase) *hlo.Value
+	}{
+		{"blocks of rows", "dot+tail", func(c *tileCase) *hlo.Value { return c.dense(c.operand(false, 131, 600), 37) }},
+		{"one row", "dot+tail", func(c *tileCase) *hlo.Value { return c.dense(c.operand(false, 1, 200), 1001) }},
+		{"many small products", "dot", func(c *tileCase) *hlo.Value {
+			return c.operand(false, 300, 7, 9).DotGeneral(c.operand(false, 300, 9, 11),
+				hlo.DotDims{LeftBatch: []int{0}, RightBatch: []int{0}, LeftContract: []int{2}, RightContract: []int{1}})
+		}},
+		{"blocks of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 3, 45, 39, 12), 3, 1, 9) }},
+		{"one block of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 14, 14, 70), 3, 1, 64) }},
+		{"small patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 7, 7, 96), 3, 1, 80) }},
+		{"long lines", "depthwise+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 3, 700, 20), 7, 20, 20) }},
+	}
+	for _, test := range cases {
+		t.Run(test.name, func(t *testing.T) {
+			if _, kernels := checkTiles(t, 1, test.build); kernels[len(kernels)-1] != test.kernel {
+				t.Errorf("ran %v, want %s", kernels, test.kernel)
+			}
+		})
+	}
+}
+
+func TestWinogradWeightsStayWithinTheirRoom(t *testing.T) {
+	c := &tileCase{Builder: hlo.NewBuilder()}
+	x := c.operand(false, 1, 56, 56, 512)
+	for range 20 {
+		x = c.layer(x, 3, 1, 512)
+	}
+	m, err := c.Finish(x)
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.Steady = c.steady
+	if err := chooseTiles(&hlo.Program{Target: "avx2", Module: m}); err != nil {
+		t.Fatal(err)
+	}
+	raw, prepared := 20*3*3*512*512*4, 0
+	for _, v := range m.Main.Values {
+		if v.Op == hlo.Fusion && v.Types[0].Equal(x.Type) {
+			prepared += v.Operands[1].Bytes()
+		}
+	}
+	if prepared <= raw || prepared > raw*3/2+50<<20 {
+		t.Errorf("%d bytes of weights became %d, want more, but within half as many again and 50 MB", raw, prepared)
+	}
+}
