@@ -93,7 +93,7 @@ def decoders() -> None:
     extra(
         "CTCBeamSearchDecoder",
         narrow=call(logits, [12, 7, 9], beam_width=3, top_paths=3, merge_repeated=False),
-        wide=call(logits.astype("float64"), lengths, beam_width=50, top_paths=1),
+        wide=call(logits.astype("float64"), lengths, beam_width=50, top_paths=1).within(1e-6, 1e-6),
         too_few_paths=fail(logits, lengths, beam_width=3, top_paths=2),
     )
 

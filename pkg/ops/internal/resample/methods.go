@@ -8,7 +8,7 @@ func floor(x float32) int { return int(math.Floor(float64(x))) }
 func ceil(x float32) int  { return int(math.Ceil(float64(x))) }
 
 func (a Axis) scale() float32 {
-	if a.AlignCorners && a.Out > 1 {
+	if a.AlignCorners && a.In > 1 && a.Out > 1 {
 		return float32(a.In-1) / float32(a.Out-1)
 	}
 	return float32(a.In) / float32(a.Out)
