@@ -14,7 +14,7 @@ import (
 // shapeOf returns the shape that an op is asked for.
 func shapeOf(k *op.Call) (tensor.Shape, error) {
 	shape := input(k, "shape")
-	if shape.Rank() > 1 {
+	if shape.Rank() != 1 {
 		return nil, status.Invalidf("the shape must be a vector, got a tensor of shape %v", shape.Shape())
 	}
 	return shape.Ints(), tensor.CheckSize(k.OutTypes[0], shape.Ints())
