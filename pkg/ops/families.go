@@ -7,12 +7,16 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/elementwise"
 	"github.com/trestle-ml/trestle/pkg/ops/image"
 	"github.com/trestle-ml/trestle/pkg/ops/index"
+	"github.com/trestle-ml/trestle/pkg/ops/linalg"
 	"github.com/trestle-ml/trestle/pkg/ops/list"
 	"github.com/trestle-ml/trestle/pkg/ops/lookup"
+	"github.com/trestle-ml/trestle/pkg/ops/media"
 	"github.com/trestle-ml/trestle/pkg/ops/nn"
+	"github.com/trestle-ml/trestle/pkg/ops/parsing"
 	"github.com/trestle-ml/trestle/pkg/ops/quant"
 	"github.com/trestle-ml/trestle/pkg/ops/random"
 	"github.com/trestle-ml/trestle/pkg/ops/reduce"
+	"github.com/trestle-ml/trestle/pkg/ops/signal"
 	"github.com/trestle-ml/trestle/pkg/ops/sparse"
 	"github.com/trestle-ml/trestle/pkg/ops/text"
 	"github.com/trestle-ml/trestle/pkg/ops/variable"
@@ -36,4 +40,8 @@ var families = []family{
 	{"sparse and ragged tensors", sparse.Defs},
 	{"quantisation", quant.Defs},
 	{"XLA", xla.Defs},
+	{"parsing", parsing.Defs},
+	{"image and audio files", media.Defs},
+	{"signals", signal.Defs},
+	{"linear algebra", linalg.Defs},
 }

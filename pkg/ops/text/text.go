@@ -13,7 +13,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(editDefs, splitDefs, joinDefs, regexDefs, hashDefs, formatDefs, unicodeDefs)
+	return slices.Concat(editDefs, splitDefs, joinDefs, regexDefs, hashDefs, formatDefs, unicodeDefs, scriptDefs)
 }
 
 // mapStrings applies f to each string of the first input.

@@ -1,0 +1,136 @@
+package linalg
+
+import (
+	"cmp"
+
+	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// A solver does an op for one matrix of each input, which it may overwrite, and returns the elements of each output.
+type solver[T scalar] func(k *op.Call, in []matrix[T]) ([][]T, error)
+
+// problem is an op on batches of matrices.
+type problem struct {
+	// operands counts the inputs that are matrices.
+	operands int
+	// shapes takes the shape of one matrix of each, and returns that of one result of each output.
+	shapes func(n *op.Node, in []tensor.Shape) ([]tensor.Shape, error)
+	// If real is nil, real matrices are solved as complex ones.
+	real    solver[float64]
+	complex solver[complex128]
+}
+
+func (p problem) def(signature string) op.Def {
+	return op.Def{Signature: signature, Kernel: p.run, Shapes: func(s *op.Inference) []tensor.Shape {
+		_, shapes, _ := p.layout(s.Node, s.In) // the kernel reports any error
+		return shapes
+	}}
+}
+
+// layout returns the shape of the batch and those of the outputs.
+func (p problem) layout(n *op.Node, inputs []tensor.Shape) (batch tensor.Shape, outputs []tensor.Shape, err error) {
+	matrices := make([]tensor.Shape, p.operands)
+	for i, shape := range inputs[:p.operands] {
+		if len(shape) < 2 {
+			return nil, nil, status.Invalidf("input %q must have at least 2 dimensions, got shape %v", n.Input(i).Name, shape)
+		}
+		outer := shape[:len(shape)-2]
+		if i > 0 && !outer.Equal(batch) && !n.Has("lower") { // only the triangular solvers broadcast
+			return nil, nil, status.Invalidf("the inputs must have the same batch dimensions, got shapes %v and %v", inputs[0], shape)
+		}
+		if batch, err = dense.BroadcastShape(batch, outer); err != nil {
+			return nil, nil, err
+		}
+		matrices[i] = shape[len(outer):]
+	}
+	if outputs, err = p.shapes(n, matrices); err != nil {
+		return nil, nil, err
+	}
+	for i, shape := range outputs {
+		outputs[i] = append(batch.Clone(), shape...)
+		if shape == nil { // an output that was not asked for
+			outputs[i] = tensor.Shape{0}
+		}
+	}
+	return batch, outputs, nil
+}
+
+func (p problem) run(k *op.Call) ([]*tensor.Tensor, error) {
+	if p.real == nil || k.InTypes[0].IsComplex() {
+		return solveEach(k, p, p.complex)
+	}
+	return solveEach(k, p, p.real)
+}
+
+func solveEach[T scalar](k *op.Call, p problem, solve solver[T]) ([]*tensor.Tensor, error) {
+	inputs := make([]tensor.Shape, p.operands)
+	for i := range inputs {
+		inputs[i] = k.In[i].Shape()
+	}
+	batch, shapes, err := p.layout(k.Node, inputs)
+	if err != nil {
+		return nil, err
+	}
+	outputs, count := make([]*tensor.Tensor, len(shapes)), 0
+	for i, shape := range shapes {
+		if outputs[i], err = op.NewTensor(tensor.DTypeOf[T](), shape...); err != nil {
+			return nil, err
+		}
+		if outputs[i].Len() > 0 {
+			count = batch.Size()
+		}
+	}
+	operands := batchOperands[T](k.In[:p.operands], batch)
+	for item := range count {
+		results, err := solve(k, operands(item))
+		if err := cmp.Or(k.Context.Err(), err); err != nil {
+			return nil, err
+		}
+		for i, output := range outputs {
+			size := output.Len() / count
+			copy(tensor.Data[T](output)[item*size:][:size], results[i])
+		}
+	}
+	for i, dtype := range k.OutTypes {
+		outputs[i] = outputs[i].Cast(dtype)
+	}
+	return outputs, nil
+}
+
+// batchOperands returns a function that copies out the matrices of one item of the batch.
+func batchOperands[T scalar](inputs []*tensor.Tensor, batch tensor.Shape) func(item int) []matrix[T] {
+	data, sources := make([][]T, len(inputs)), make([][]int, len(inputs))
+	for i, input := range inputs {
+		data[i] = dense.As[T](input)
+		sources[i], _ = dense.Sources(input.Shape()[:input.Rank()-2], batch) // it is known to broadcast
+	}
+	return func(item int) []matrix[T] {
+		matrices := make([]matrix[T], len(inputs))
+		for i, input := range inputs {
+			matrices[i] = newMatrix[T](input.Shape()[input.Rank()-2], input.Shape()[input.Rank()-1])
+			copy(matrices[i].data, data[i][sources[i][item]*len(matrices[i].data):])
+		}
+		return matrices
+	}
+}
+
+func checkSquare(shape tensor.Shape) error {
+	if shape[0] != shape[1] {
+		return status.Invalidf("the matrix must be square, got shape %v", shape)
+	}
+	return nil
+}
+
+func checkRows(want int, rhs tensor.Shape) error {
+	if rhs[0] != want {
+		return status.Invalidf("the right-hand side must have %d rows, got shape %v", want, rhs)
+	}
+	return nil
+}
+
+func squareShapes(_ *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
+	return []tensor.Shape{in[0]}, checkSquare(in[0])
+}

@@ -1,0 +1,166 @@
+package linalg
+
+import (
+	"cmp"
+	"math"
+	"math/cmplx"
+	"slices"
+)
+
+type scalar interface{ float64 | complex128 }
+
+// widen returns any scalar as a complex number.
+func widen[T scalar](x T) complex128 {
+	if z, isComplex := any(x).(complex128); isComplex {
+		return z
+	}
+	return complex(any(x).(float64), 0)
+}
+
+// narrow undoes widen.
+func narrow[T scalar](z complex128) T {
+	if x, isComplex := any(z).(T); isComplex {
+		return x
+	}
+	return any(real(z)).(T)
+}
+
+func fromReal[T scalar](x float64) T { return narrow[T](complex(x, 0)) }
+
+func conj[T scalar](x T) T { return narrow[T](cmplx.Conj(widen(x))) }
+
+func abs[T scalar](x T) float64 { return cmplx.Abs(widen(x)) }
+
+// addScaled adds by·x to y.
+func addScaled[T scalar](y []T, by T, x []T) {
+	for i, value := range x[:len(y)] {
+		y[i] += by * value
+	}
+}
+
+func scale[T scalar](x []T, by T) {
+	for i := range x {
+		x[i] *= by
+	}
+}
+
+// inner returns the sum of x·conj(y).
+func inner[T scalar](x, y []T) (sum T) {
+	if complexes, isComplex := any(y).([]complex128); isComplex {
+		var total complex128
+		for i, value := range any(x).([]complex128) {
+			total += value * cmplx.Conj(complexes[i])
+		}
+		return narrow[T](total)
+	}
+	for i, value := range x {
+		sum += value * y[i]
+	}
+	return sum
+}
+
+func norm[T scalar](x []T) float64 { return math.Sqrt(abs(inner(x, x))) }
+
+// matrix is dense and row-major. Copies of it share their elements.
+type matrix[T scalar] struct {
+	rows, cols int
+	data       []T
+}
+
+func newMatrix[T scalar](rows, cols int) matrix[T] {
+	return matrix[T]{rows, cols, make([]T, rows*cols)}
+}
+
+// identity returns ones on the diagonal and zeros elsewhere.
+func identity[T scalar](rows, cols int) matrix[T] { return newMatrix[T](rows, cols).shift(1) }
+
+func (m matrix[T]) row(i int) []T { return m.data[i*m.cols:][:m.cols] }
+
+func (m matrix[T]) at(i, j int) T { return m.data[i*m.cols+j] }
+
+func (m matrix[T]) clone() matrix[T] { return matrix[T]{m.rows, m.cols, slices.Clone(m.data)} }
+
+// shift adds to the diagonal in place.
+func (m matrix[T]) shift(by T) matrix[T] {
+	for i := range min(m.rows, m.cols) {
+		m.row(i)[i] += by
+	}
+	return m
+}
+
+func (m matrix[T]) diagonal() []T {
+	values := make([]T, min(m.rows, m.cols))
+	for i := range values {
+		values[i] = m.at(i, i)
+	}
+	return values
+}
+
+// lower clears what is above the diagonal in place.
+func (m matrix[T]) lower() matrix[T] {
+	for i := range m.rows {
+		clear(m.row(i)[i+1:])
+	}
+	return m
+}
+
+func (m matrix[T]) swapRows(i, j int) {
+	a, b := m.row(i), m.row(j)
+	for c := range a {
+		a[c], b[c] = b[c], a[c]
+	}
+}
+
+// columns returns the chosen columns.
+func (m matrix[T]) columns(order []int) matrix[T] {
+	result := newMatrix[T](m.rows, len(order))
+	for i := range m.rows {
+		for j, from := range order {
+			result.row(i)[j] = m.at(i, from)
+		}
+	}
+	return result
+}
+
+func (m matrix[T]) adjoint() matrix[T] {
+	result := newMatrix[T](m.cols, m.rows)
+	for i := range m.rows {
+		for j, value := range m.row(i) {
+			result.row(j)[i] = conj(value)
+		}
+	}
+	return result
+}
+
+func (m matrix[T]) times(other matrix[T]) matrix[T] {
+	result := newMatrix[T](m.rows, other.cols)
+	for i := range m.rows {
+		for j, value := range m.row(i) {
+			addScaled(result.row(i), value, other.row(j))
+		}
+	}
+	return result
+}
+
+func (m matrix[T]) finite() bool {
+	return !slices.ContainsFunc(m.data, func(x T) bool { return x-x != 0 })
+}
+
+// notNumbers returns outputs of NaN, which is what iterative methods make of a matrix that is not finite.
+func notNumbers[T scalar](sizes ...int) [][]T {
+	outputs := make([][]T, len(sizes))
+	for i, size := range sizes {
+		outputs[i] = slices.Repeat([]T{fromReal[T](math.NaN())}, size)
+	}
+	return outputs
+}
+
+// ranked returns the positions of values in rising order of key.
+func ranked[T any](values []T, key func(T) float64) []int {
+	order := make([]int, len(values))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(key(values[a]), key(values[b])) })
+	return order
+}

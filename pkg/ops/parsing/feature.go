@@ -1,0 +1,196 @@
+package parsing
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// The field numbers of Example and SequenceExample. The messages are read straight from the wire,
+// since a model seldom wants every feature and a generated decoder would allocate them all.
+const (
+	featuresField     = 1 // of an Example, and the context of a SequenceExample
+	featureListsField = 2
+	itemField         = 1 // an entry of either map, a step of a list or a value of a feature
+	keyField          = 1
+	valueField        = 2
+)
+
+// kinds holds the element type that each field of a Feature stands for.
+var kinds = [...]tensor.DType{1: tensor.String, 2: tensor.Float32, 3: tensor.Int64}
+
+func errMalformed() error { return status.Invalidf("the bytes are not a valid protocol buffer") }
+
+// eachField visits a message's fields. Data is the content of a delimited field, and the encoding of any other.
+func eachField(message []byte, visit func(number protowire.Number, wire protowire.Type, data []byte) error) error {
+	for len(message) > 0 {
+		number, wire, tagSize := protowire.ConsumeTag(message)
+		if tagSize < 0 {
+			return errMalformed()
+		}
+		size := protowire.ConsumeFieldValue(number, wire, message[tagSize:])
+		if size < 0 {
+			return errMalformed()
+		}
+		data := message[tagSize:][:size]
+		if wire == protowire.BytesType {
+			data, _ = protowire.ConsumeBytes(data)
+		}
+		if err := visit(number, wire, data); err != nil {
+			return err
+		}
+		message = message[tagSize+size:]
+	}
+	return nil
+}
+
+// eachMessage visits the delimited fields of one number.
+func eachMessage(message []byte, wanted protowire.Number, visit func(data []byte) error) error {
+	return eachField(message, func(number protowire.Number, wire protowire.Type, data []byte) error {
+		if number != wanted || wire != protowire.BytesType {
+			return nil
+		}
+		return visit(data)
+	})
+}
+
+// record holds the encoded value of each wanted key of one example, and nil where there is none.
+type record map[string][]byte
+
+// readRecords finds the wanted keys in one of the maps of each example. The last entry of a key wins.
+func readRecords(examples *tensor.Tensor, field protowire.Number, keys []string) ([]record, error) {
+	if examples.Rank() > 1 {
+		return nil, status.Invalidf("the serialised examples must be a scalar or a vector, got shape %v", examples.Shape())
+	}
+	wanted := make(map[string]string, len(keys)) // each to itself, so that storing a key allocates nothing
+	for _, key := range keys {
+		wanted[key] = key
+	}
+	records := make([]record, examples.Len())
+	for i, example := range tensor.Data[string](examples) {
+		records[i] = make(record, len(keys))
+		err := eachMessage([]byte(example), field, func(entries []byte) error {
+			return eachMessage(entries, itemField, func(entry []byte) error {
+				parts := [...][]byte{keyField: nil, valueField: {}}
+				err := eachField(entry, func(number protowire.Number, _ protowire.Type, data []byte) error {
+					if number <= valueField {
+						parts[number] = data
+					}
+					return nil
+				})
+				if key, isWanted := wanted[string(parts[keyField])]; isWanted {
+					records[i][key] = parts[valueField]
+				}
+				return err
+			})
+		})
+		if err != nil {
+			return nil, fmt.Errorf("example %d: %w", i, err)
+		}
+	}
+	return records, nil
+}
+
+// column gathers the values of one key, a row for each feature that is added.
+type column struct {
+	key     string
+	dtype   tensor.DType
+	strings []string
+	floats  []float32
+	ints    []int64
+	splits  []int
+}
+
+func newColumn(key string, dtype tensor.DType) *column {
+	return &column{key: key, dtype: dtype, splits: []int{0}}
+}
+
+func (c *column) values() *tensor.Tensor {
+	switch c.dtype {
+	case tensor.String:
+		return tensor.Vector(c.strings...)
+	case tensor.Float32:
+		return tensor.Vector(c.floats...)
+	default:
+		return tensor.Vector(c.ints...)
+	}
+}
+
+func (c *column) rows() int { return len(c.splits) - 1 }
+
+func (c *column) length(row int) int { return c.splits[row+1] - c.splits[row] }
+
+// add appends a Feature, which may be empty, as a row.
+func (c *column) add(feature []byte) error {
+	err := eachField(feature, func(kind protowire.Number, wire protowire.Type, list []byte) error {
+		if int(kind) >= len(kinds) || wire != protowire.BytesType {
+			return errMalformed()
+		}
+		if kinds[kind] != c.dtype {
+			return status.Invalidf("the model wants %v values, got %v", c.dtype, kinds[kind])
+		}
+		return eachField(list, c.addValues)
+	})
+	c.splits = append(c.splits, len(c.strings)+len(c.floats)+len(c.ints))
+	return err
+}
+
+// addValues takes one value or a packed run of them.
+func (c *column) addValues(number protowire.Number, wire protowire.Type, data []byte) error {
+	delimited := wire == protowire.BytesType
+	switch {
+	case number != itemField:
+	case c.dtype == tensor.String && delimited:
+		c.strings = append(c.strings, string(data))
+	case c.dtype == tensor.Float32 && (delimited || wire == protowire.Fixed32Type) && len(data)%4 == 0:
+		for c.floats = slices.Grow(c.floats, len(data)/4); len(data) > 0; data = data[4:] {
+			c.floats = append(c.floats, math.Float32frombits(binary.LittleEndian.Uint32(data)))
+		}
+	case c.dtype == tensor.Int64 && (delimited || wire == protowire.VarintType):
+		for len(data) > 0 {
+			value, size := protowire.ConsumeVarint(data)
+			if size < 0 {
+				return errMalformed()
+			}
+			c.ints, data = append(c.ints, int64(value)), data[size:]
+		}
+	default:
+		return errMalformed()
+	}
+	return nil
+}
+
+// blame says where an error was met.
+func (c *column) blame(example int, err error) error {
+	return fmt.Errorf("feature %q of example %d: %w", c.key, example, err)
+}
+
+// padded returns the rows, each filled out to the given shape.
+func (c *column) padded(splits []int, shape tensor.Shape, padding *tensor.Tensor) (*tensor.Tensor, error) {
+	result, err := op.NewTensor(c.dtype, dense.Rows(len(splits)-1, shape)...)
+	if err != nil {
+		return nil, err
+	}
+	dense.Fill(result, padding)
+	values := c.values()
+	for row, start := range splits[:len(splits)-1] {
+		tensor.Copy(result, row*shape.Size(), values, start, splits[row+1]-start)
+	}
+	return result, nil
+}
+
+func longest(splits []int) int {
+	length := 0
+	for i := 1; i < len(splits); i++ {
+		length = max(length, splits[i]-splits[i-1])
+	}
+	return length
+}
