@@ -6,11 +6,12 @@ package kernel
 import (
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/arena"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
 // Alignment is that of scratch memory. It is the size of a cache line.
-const Alignment = 64
+const Alignment = arena.Alignment
 
 // Generator makes the kernels of one program, and owns their code. The device offers each instruction
 // to its generators in turn, and uses Go loops for one that they all decline.
@@ -76,7 +77,7 @@ func Grain(cycles int) int {
 func Slice[T any](address unsafe.Pointer, count int) []T { return unsafe.Slice((*T)(address), count) }
 
 // Align rounds a size up to a multiple of Alignment.
-func Align(size int) int { return (size + Alignment - 1) &^ (Alignment - 1) }
+func Align(size int) int { return arena.Align(size) }
 
 // Allocate returns zeroed, aligned memory on the Go heap. Its data pointer is valid even if size is 0.
 func Allocate(size int) []byte {

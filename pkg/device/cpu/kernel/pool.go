@@ -44,6 +44,9 @@ func NewPool(threads int) *Pool {
 // Threads returns the size of the pool.
 func (p *Pool) Threads() int { return p.threads }
 
+// Crowded reports whether every thread has a call of its own, so that others may be waiting.
+func (p *Pool) Crowded() bool { return int(p.active.Load()) >= p.threads }
+
 // Join waits for a thread and returns a team for the calling goroutine, which must Leave it before it
 // waits for anything else. The team's loops stop early once ctx is done.
 func (p *Pool) Join(ctx context.Context) (*Team, error) {
