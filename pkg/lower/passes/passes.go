@@ -12,6 +12,7 @@ import (
 
 	"github.com/trestle-ml/trestle/internal/span"
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/lower/schedule"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -43,6 +44,9 @@ var pipeline = []pass{
 	{name: "dead-code", run: removeDeadCode, required: true},
 	{name: "choose-tiles", run: chooseTiles, generated: true},
 	{name: "fuse-tails", run: fuseTails, generated: true},
+	{name: "prepare", run: schedule.Prepare, required: true},
+	{name: "order", run: schedule.Order, required: true},
+	{name: "plan-buffers", run: schedule.PlanBuffers, required: true},
 }
 
 // ordering lists the passes that must precede others, and why. A test holds the pipeline to it.

@@ -56,7 +56,7 @@ func sweep(m *hlo.Module, apply rule, maxDepth int) (changed bool, err error) {
 	if err := r.Err(); err != nil {
 		return false, status.Errorf(status.Internal, "a rewrite built a bad instruction: %v", err)
 	}
-	prune(m.Main)
+	m.Main.Prune()
 	return r.changed, nil
 }
 
