@@ -38,6 +38,9 @@ def eight_bit() -> None:
     extra("RequantizationRange", vector=call(wide, -50.0, 50.0))
     extra("Requantize", vector=call(wide, -50.0, 50.0, -11.0, 37.0, out_type=tf.quint8))
     extra("QuantizeDownAndShrinkRange", vector=call(wide, -50.0, 50.0, out_type=tf.quint8))
+    for depth in (1, 2, 3):
+        case = call(byte(1, 3, 4, depth), [7, 5], *ranges[:2], align_corners=depth == 2)
+        extra("QuantizedResizeBilinear", **{f"depth_{depth}": case})
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/resample"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/window"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -50,6 +51,11 @@ var eightBit = []op.Def{
 		Signature: "QuantizedConcat(concat_dim: int32, values: N*T, input_mins: N*float32, input_maxes: N*float32) -> " +
 			"(output: T, output_min: float32, output_max: float32) {N: int >= 2, T: quantized}",
 		Const: []string{"concat_dim"}, Lower: concatenate,
+	},
+	{
+		Signature: "QuantizedResizeBilinear(images: T, size: int32, min: float32, max: float32) -> (resized_images: T, out_min: float32, out_max: float32) " +
+			"{T: quint8, align_corners: bool = false, half_pixel_centers: bool = false}",
+		Const: []string{"size"}, Lower: resize,
 	},
 }
 
@@ -189,4 +195,26 @@ func concatenate(c *op.Lowering) ([]*hlo.Value, error) {
 		recoded[i] = same.Select(q.levels, all.encode(q.decode(q.levels, tensor.Float32), dtype))
 	}
 	return coded{hlo.Concat(c.ConstInt(0), recoded...), all}.outputs()
+}
+
+// resize interpolates in fixed point, with 7 bits of fraction.
+func resize(c *op.Lowering) ([]*hlo.Value, error) {
+	axes, err := resample.Axes(c.In[0].Shape, c.ConstInts(1), c.Bool("align_corners"), c.Bool("half_pixel_centers"))
+	if err = cmp.Or(err, c.WantRanks(4, 1, 0, 0)); err != nil {
+		return nil, err
+	}
+	const unit = 1 << 7
+	neighbours := func(x *hlo.Value, axis int) (first, rise, fraction *hlo.Value) {
+		var firsts, seconds, fractions []int
+		for _, taps := range resample.Bilinear(axes[axis-1]) {
+			second := taps[len(taps)-1]
+			firsts, seconds, fractions = append(firsts, taps[0].Index), append(seconds, second.Index), append(fractions, int(second.Weight*unit))
+		}
+		first = resample.Pick(x, axis, firsts)
+		return first, resample.Pick(x, axis, seconds).Sub(first), c.B.Ints(x.DType, fractions).BroadcastInDim(first.Shape, axis)
+	}
+	one := c.B.Int(tensor.Int32, unit)
+	left, rise, fraction := neighbours(c.In[0].Convert(tensor.Int32), 2)
+	top, rise, fraction := neighbours(left.Mul(one).Add(rise.Mul(fraction)), 1)
+	return op.Many(top.Add(rise.Div(one).Mul(fraction)).Add(one.Scalar(unit/2)).Div(one).Convert(c.OutTypes[0]), c.In[2], c.In[3])
 }
