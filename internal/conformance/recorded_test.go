@@ -12,7 +12,8 @@ import (
 
 	"github.com/trestle-ml/trestle/internal/conformance"
 	"github.com/trestle-ml/trestle/pkg/cluster"
-	"github.com/trestle-ml/trestle/pkg/device/reference"
+	"github.com/trestle-ml/trestle/pkg/device"
+	"github.com/trestle-ml/trestle/pkg/device/cpu"
 )
 
 const recorded = "../../testdata/conformance"
@@ -53,6 +54,15 @@ func eachCase(t *testing.T, paths []string, test func(t *testing.T, c *conforman
 	}
 }
 
+func newDevice(t testing.TB, config cpu.Config) device.Device {
+	d, err := cpu.New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = d.Close() })
+	return d
+}
+
 // open loads a case's model. It returns nil if loading fails as every one of the case's calls should.
 func open(ctx context.Context, t testing.TB, c *conformance.Case, config conformance.Config) *conformance.Session {
 	g, blobs, err := c.Import(ctx)
@@ -81,12 +91,13 @@ func replay(t *testing.T, c *conformance.Case, config conformance.Config) {
 }
 
 func TestRecorded(t *testing.T) {
-	best := reference.Device{}
+	best := newDevice(t, cpu.Config{})
 	for _, mode := range []struct {
 		name   string
 		config conformance.Config
 	}{
 		{"host", conformance.Config{Device: best, Cluster: cluster.Options{Host: []string{"*"}}}},
+		{"portable", conformance.Config{Device: newDevice(t, cpu.Config{Kernels: "go"})}},
 		{"compiled", conformance.Config{Device: best, Remote: true}},
 	} {
 		t.Run(mode.name, func(t *testing.T) {

@@ -124,8 +124,11 @@ func (e *expander) feed(top *scope, input graph.Endpoint) (graph.Feed, error) {
 	return feed, nil
 }
 
+// hasAnyOutputs reports whether the node's outputs are unknown, so that any may be named.
+func (i *instance) hasAnyOutputs() bool { return i.problem != nil && i.types == nil }
+
 func (i *instance) checkOutput(index int) error {
-	if index < 0 || i.problem == nil && index >= len(i.types) {
+	if index < 0 || !i.hasAnyOutputs() && index >= len(i.types) {
 		return status.Errorf(status.NotFound, "node %q (%s) has %d outputs, so there is no output %d", i.name, i.op, len(i.types), index)
 	}
 	return nil
@@ -166,7 +169,7 @@ func (e *expander) values(s *scope, port graph.Port) ([]value, error) {
 
 // span returns the flat outputs that a port names.
 func (i *instance) span(port graph.Port) (start, end int, err error) {
-	if port.Arg == "" || i.problem != nil {
+	if port.Arg == "" || i.hasAnyOutputs() {
 		index := max(port.Index, 0)
 		return index, index + 1, i.checkOutput(index)
 	}

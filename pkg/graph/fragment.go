@@ -34,14 +34,14 @@ type Step struct {
 	Fragment int
 }
 
-// Steps that the clusterer makes. Every other step is a TensorFlow op.
+// Steps that the clusterer makes, from every form of the same thing. Any other step is a TensorFlow op.
 const (
 	// While takes the initial values. Its regions, condition and body, have them as parameters.
-	While = "_While"
+	While = "While"
 	// If takes a predicate and runs region 1 if it is true, or else region 0. The regions have no parameters.
-	If = "_If"
+	If = "If"
 	// Case takes an int32 and runs that region, or the last if it is out of range.
-	Case = "_Case"
+	Case = "Case"
 	// Launch runs a device fragment.
 	Launch = "_Launch"
 	// HostCompute runs a host fragment. Inside a device fragment it holds the host's steps as its region.
