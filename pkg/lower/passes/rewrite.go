@@ -21,7 +21,8 @@ type rewriter struct {
 	rule rule
 	// maxDepth is how many generations of new instructions are offered to the rule in their turn.
 	maxDepth int
-	block    *hlo.Block
+	// open has the block that is being rewritten, after those around it.
+	open []*hlo.Block
 	facts    map[*hlo.Value]*facts
 	changed  bool
 }
@@ -139,8 +140,8 @@ func openRegions(v *hlo.Value) []*hlo.Block {
 }
 
 func (r *rewriter) rewriteBlock(block *hlo.Block, depth int) {
-	outer, values := r.block, block.Values
-	r.block, block.Values = block, make([]*hlo.Value, 0, len(values))
+	values := block.Values
+	r.open, block.Values = append(r.open, block), make([]*hlo.Value, 0, len(values))
 	r.Extend(block, func() []*hlo.Value {
 		// Emitting a parameter ties it to this builder, so that rules can build on it.
 		for _, param := range block.Params {
@@ -152,7 +153,7 @@ func (r *rewriter) rewriteBlock(block *hlo.Block, depth int) {
 		}
 		return r.resolveAll(block.Results)
 	})
-	r.block = outer
+	r.open = r.open[:len(r.open)-1]
 }
 
 func (r *rewriter) resolve(v *hlo.Value) *hlo.Value {
@@ -197,16 +198,17 @@ func (r *rewriter) visit(v *hlo.Value, depth int) {
 	if depth > r.maxDepth {
 		return
 	}
-	end := len(r.block.Values)
+	block := r.open[len(r.open)-1]
+	end := len(block.Values)
 	replacement := r.rule(r, v)
 	if r.Err() != nil {
 		return
 	}
-	built := slices.Clone(r.block.Values[end:])
+	built := slices.Clone(block.Values[end:])
 	if f.dropped {
 		end--
 	}
-	r.block.Values = r.block.Values[:end]
+	block.Values = block.Values[:end]
 	if f.dropped || replacement != nil && replacement != v {
 		r.adopt(v, replacement, built, depth)
 	}

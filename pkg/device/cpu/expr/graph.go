@@ -169,11 +169,15 @@ func (g *Graph) Stored(dtype tensor.DType, n Node) Node {
 
 // Store writes the first count lanes of n to neighbouring elements.
 func (g *Graph) Store(dtype tensor.DType, to vector.Mem, n Node, count int) {
-	borrows := vector.SpareVecs
-	if Elem(dtype) == vector.Word && count == g.asm.Lanes() {
-		borrows = 0
+	g.Output(g.Stored(dtype, n), StoreBorrows(dtype, count == g.asm.Lanes()), func(v vector.Vec) { g.asm.Store(Elem(dtype), to, v, count) })
+}
+
+// StoreBorrows returns how many registers vector.Asm's Store borrows to write a whole vector, or part of one.
+func StoreBorrows(dtype tensor.DType, whole bool) int {
+	if Elem(dtype) == vector.Word && whole {
+		return 0
 	}
-	g.Output(g.Stored(dtype, n), borrows, func(v vector.Vec) { g.asm.Store(Elem(dtype), to, v, count) })
+	return vector.SpareVecs
 }
 
 // KeepFirst returns the first count lanes of n, and the others of rest.

@@ -1,0 +1,220 @@
+package passes
+
+import (
+	"math"
+	"slices"
+
+	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// Passes for loops that count.
+
+// counter is a carried integer that starts at a constant and changes by a constant in each round.
+type counter struct {
+	dtype       tensor.DType
+	start, step int
+}
+
+// interval is the least and the greatest value that an integer can have.
+type interval struct{ least, greatest int }
+
+// small reports whether an interval is so far from the ends of int32 that sums and products of such cannot wrap unnoticed.
+func (i interval) small() bool { return i.least >= math.MinInt32/2 && i.greatest <= math.MaxInt32/2 }
+
+func isIndex(v *hlo.Value) bool {
+	return v.Size() == 1 && (v.DType == tensor.Int32 || v.DType == tensor.Int64)
+}
+
+// constantIndex returns the value of a small constant for which isIndex holds.
+func constantIndex(v *hlo.Value) (int, bool) {
+	if !isIndex(v) || splat(v) == nil {
+		return 0, false
+	}
+	n := splat(v).Ints()[0]
+	return n, interval{n, n}.small()
+}
+
+func counterOf(loop *hlo.Value, i int) (counter, bool) {
+	param, next := loop.Regions[1].Params[i], loop.Regions[1].Results[i]
+	start, known := constantIndex(loop.Operands[i])
+	if !known || param.Rank() != 0 || !isShift(next) || next.Operands[0] != param {
+		return counter{}, false
+	}
+	step, known := constantIndex(next.Operands[1])
+	if next.Op == hlo.Subtract {
+		step = -step
+	}
+	return counter{param.DType, start, step}, known && step != 0
+}
+
+// maxRounds returns the most rounds that a loop makes while test holds, and false if that sets no limit.
+func maxRounds(loop, test *hlo.Value) (int, bool) {
+	if test.Op == hlo.And {
+		a, first := maxRounds(loop, test.Operands[0])
+		b, second := maxRounds(loop, test.Operands[1])
+		return min(a, b), first || second
+	}
+	const unlimited = math.MaxInt
+	if test.Op != hlo.Compare || !slices.Contains(loop.Regions[0].Params, test.Operands[0]) {
+		return unlimited, false
+	}
+	c, counts := counterOf(loop, slices.Index(loop.Regions[0].Params, test.Operands[0]))
+	bound, known := constantIndex(test.Operands[1])
+	distance, step := bound-c.start, c.step
+	switch test.Direction {
+	case hlo.GT, hlo.GE:
+		distance, step = -distance, -step
+	case hlo.EQ, hlo.NE:
+		known = false
+	}
+	if !counts || !known || step < 0 {
+		return unlimited, false
+	}
+	if test.Direction == hlo.LE || test.Direction == hlo.GE {
+		distance++
+	}
+	return max(0, (distance+step-1)/step), true
+}
+
+// counterIntervals returns the values that each counter of a module takes within its loop's body.
+func counterIntervals(m *hlo.Module) map[*hlo.Value]interval {
+	intervals := map[*hlo.Value]interval{}
+	m.Main.Walk(func(loop *hlo.Value) {
+		if !isLoop(loop) {
+			return
+		}
+		rounds, limited := maxRounds(loop, loop.Regions[0].Results[0])
+		for i, param := range loop.Regions[1].Params {
+			if c, counts := counterOf(loop, i); counts && limited && rounds > 0 {
+				last := c.start + (rounds-1)*c.step
+				if taken := (interval{min(c.start, last), max(c.start, last)}); taken.small() {
+					intervals[param] = taken
+				}
+			}
+		}
+	})
+	return intervals
+}
+
+// boundCounters decides the comparisons that the limits of a loop's counters settle, such as the checks on an index.
+func boundCounters(p *hlo.Program) error {
+	intervals := counterIntervals(p.Module)
+	if len(intervals) == 0 {
+		return nil
+	}
+	return rewrite(p.Module, func(_ *rewriter, v *hlo.Value) *hlo.Value {
+		var operands []interval
+		for _, x := range v.Operands {
+			known, ok := intervals[x]
+			if n, constant := constantIndex(x); constant {
+				known, ok = interval{n, n}, true
+			}
+			if !ok {
+				return nil
+			}
+			operands = append(operands, known)
+		}
+		if v.Op == hlo.Compare {
+			return decideComparison(v, operands[0], operands[1])
+		}
+		if known, ok := intervalOf(v, operands); ok && isIndex(v) && known.small() {
+			intervals[v] = known
+		}
+		return nil
+	})
+}
+
+func intervalOf(v *hlo.Value, operands []interval) (interval, bool) {
+	if len(operands) == 0 {
+		return interval{}, false
+	}
+	switch x, y := operands[0], operands[len(operands)-1]; v.Op {
+	case hlo.Convert, hlo.Reshape:
+		return x, true
+	case hlo.Add:
+		return interval{x.least + y.least, x.greatest + y.greatest}, true
+	case hlo.Subtract:
+		return interval{x.least - y.greatest, x.greatest - y.least}, true
+	case hlo.Multiply:
+		corners := []int{x.least * y.least, x.least * y.greatest, x.greatest * y.least, x.greatest * y.greatest}
+		return interval{slices.Min(corners), slices.Max(corners)}, true
+	case hlo.Maximum:
+		return interval{max(x.least, y.least), max(x.greatest, y.greatest)}, true
+	case hlo.Minimum:
+		return interval{min(x.least, y.least), min(x.greatest, y.greatest)}, true
+	default:
+		return interval{}, false
+	}
+}
+
+func decideComparison(v *hlo.Value, x, y interval) *hlo.Value {
+	direction := v.Direction
+	if direction == hlo.GT || direction == hlo.LE {
+		x, y = y, x
+	}
+	negated := direction == hlo.GE || direction == hlo.LE || direction == hlo.NE
+	answer := func(holds bool) *hlo.Value {
+		return v.Builder().Constant(tensor.Scalar(holds != negated)).BroadcastTo(v.Shape)
+	}
+	switch equality := direction == hlo.EQ || direction == hlo.NE; {
+	case x.greatest < y.least:
+		return answer(!equality)
+	case x.least > y.greatest, x.least == y.greatest && !equality:
+		return answer(false)
+	default:
+		return nil
+	}
+}
+
+// batchLoopProducts finds a product of weights with the slice of a sequence that a loop has reached, as
+// in a recurrent layer. It multiplies the whole sequence instead, for hoistInvariants to move, and slices that.
+func batchLoopProducts(p *hlo.Program) error {
+	const maxBytes = 64 << 20
+	intervals := counterIntervals(p.Module)
+	if len(intervals) == 0 {
+		return nil
+	}
+	local := map[*hlo.Block]map[*hlo.Value]bool{}
+	p.Module.Main.Walk(func(v *hlo.Value) {
+		if isLoop(v) {
+			local[v.Regions[1]] = definedIn(v.Regions[1])
+		}
+	})
+	return rewrite(p.Module, func(r *rewriter, v *hlo.Value) *hlo.Value {
+		varying := local[r.open[len(r.open)-1]]
+		if v.Op != hlo.DotGeneral || varying == nil || len(v.Dot.LeftBatch) > 0 || varying[v.Operands[1]] {
+			return nil
+		}
+		step := beneathReshapes(v.Operands[0])
+		axis := steppedAxis(step)
+		if axis < 0 || varying[step.Operands[0]] {
+			return nil
+		}
+		sequence, index := step.Operands[0], step.Operands[1+axis]
+		length := sequence.Shape[axis]
+		// The loop must be able to reach most of the sequence.
+		if reached, known := intervals[index]; known && 2*(reached.greatest-reached.least+1) < length || !varying[index] ||
+			length*max(v.Bytes(), step.Bytes()) > maxBytes {
+			return nil
+		}
+		dims := *v.Dot
+		dims.LeftContract = mapped(dims.LeftContract, func(dim int) int { return dim + 1 })
+		all := sequence.MoveAxis(axis, 0).Reshape(slices.Concat([]int{length}, v.Operands[0].Shape)...).DotGeneral(v.Operands[1], dims)
+		starts := append([]*hlo.Value{index}, slices.Repeat([]*hlo.Value{index.Scalar(0)}, v.Rank())...)
+		return all.DynamicSlice(starts, slices.Concat([]int{1}, v.Shape)).Reshape(v.Shape...)
+	})
+}
+
+// steppedAxis returns the dimension of which a DynamicSlice takes one entry, if it takes all of the others, or else -1.
+func steppedAxis(v *hlo.Value) int {
+	if v.Op != hlo.DynamicSlice || v.Size() == 0 {
+		return -1
+	}
+	for axis, size := range v.Operands[0].Shape {
+		if size > 1 && v.Shape[axis] == 1 && v.Size()*size == v.Operands[0].Size() {
+			return axis
+		}
+	}
+	return -1
+}
