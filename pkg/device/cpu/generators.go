@@ -5,6 +5,7 @@ package cpu
 
 import (
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/loop"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/tile"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 )
@@ -21,5 +22,5 @@ func newGenerators(target string) []kernel.Generator {
 	if target != targetAVX2 {
 		return nil
 	}
-	return []kernel.Generator{tile.NewGenerator(vector.AVX2)}
+	return []kernel.Generator{tile.NewGenerator(vector.AVX2), loop.NewGenerator(vector.AVX2)}
 }

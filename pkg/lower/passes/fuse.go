@@ -28,7 +28,7 @@ func fuseLoops(p *hlo.Program) error {
 		return nil
 	}
 	fuseBlock(p.Module.Main, schedule.Steady(p.Module), isa.Lanes)
-	prune(p.Module.Main)
+	p.Module.Main.Prune()
 	return nil
 }
 
@@ -51,6 +51,15 @@ func (u *unit) current() *unit {
 		u = u.mergedInto
 	}
 	return u
+}
+
+// slack returns how much a merge with a reader may add to a group's cost. What follows a reduction runs
+// slower inside it, one row at a time, but only then can the loops over the whole rows join it too.
+func (u *unit) slack() int {
+	if len(u.members) == 1 && u.outputs[0].Op == hlo.Reduce {
+		return u.cost
+	}
+	return 0
 }
 
 type fuser struct {
@@ -199,7 +208,7 @@ func (f *fuser) merge(a, b *unit) bool {
 		return false
 	}
 	cost, ok := f.plan(outputs, members)
-	if !ok || cost > a.cost+b.cost {
+	if !ok || cost > a.cost+b.cost+a.slack() {
 		return false
 	}
 	b.outputs, b.members, b.cost, a.mergedInto, f.order[a.position] = outputs, members, cost, b, nil

@@ -10,9 +10,6 @@ func isLoop(v *hlo.Value) bool { return v.Op == hlo.While }
 
 // trimLoops stops loops from carrying what never changes, what repeats another counter, and what nothing needs.
 func trimLoops(p *hlo.Program) error {
-	if !holds(p.Module, isLoop) {
-		return nil
-	}
 	wanted := map[*hlo.Value][]int{}
 	p.Module.Main.Walk(func(v *hlo.Value) {
 		if v.Op == hlo.Result {
@@ -53,7 +50,7 @@ func trimLoop(r *rewriter, loop *hlo.Value, wanted []int) {
 	for _, list := range []*[]*hlo.Value{&loop.Operands, &condition.Params, &body.Params, &body.Results} {
 		*list = mapped(kept, func(i int) *hlo.Value { return (*list)[i] })
 	}
-	prune(body)
+	body.Prune()
 	carried := r.While(loop.Operands, condition, body)
 	for i := range results {
 		if at := slices.Index(kept, source[i]); at >= 0 {

@@ -37,26 +37,54 @@ type pass struct {
 	required bool
 	// generated marks a pass that serves only targets with generated kernels.
 	generated bool
+	// loops marks a pass that has nothing to do in a module without a While.
+	loops bool
 }
 
 // pipeline lists the passes in the order in which they run.
 var pipeline = []pass{
 	{name: "dead-code", run: removeDeadCode, required: true},
+	{name: "restore-dilations", run: restoreDilations},
+	{name: "widen-halves", run: widenHalves},
+	{name: "simplify", run: simplify},
+	{name: "trim-loops", run: trimLoops, loops: true},
+	{name: "simplify-bodies", run: simplify, loops: true},
+	{name: "bound-counters", run: boundCounters, loops: true},
+	{name: "hoist-invariants", run: hoistInvariants, loops: true},
+	{name: "batch-loop-products", run: batchLoopProducts, loops: true},
+	{name: "hoist-products", run: hoistInvariants, loops: true},
+	{name: "simplify-loops", run: simplify, loops: true},
 	{name: "choose-tiles", run: chooseTiles, generated: true},
+	{name: "simplify-tiles", run: simplify, generated: true},
 	{name: "fuse-tails", run: fuseTails, generated: true},
+	{name: "hoist-packing", run: hoistInvariants, generated: true, loops: true},
+	{name: "split-reductions", run: splitReductions, generated: true},
+	{name: "fuse-loops", run: fuseLoops, generated: true},
 	{name: "prepare", run: schedule.Prepare, required: true},
 	{name: "order", run: schedule.Order, required: true},
 	{name: "plan-buffers", run: schedule.PlanBuffers, required: true},
 }
 
 // ordering lists the passes that must precede others, and why. A test holds the pipeline to it.
-var ordering = []struct{ before, after, why string }{}
+var ordering = []struct{ before, after, why string }{
+	{"restore-dilations", "simplify", "simplifying changes the reshapes and transposes that it looks for"},
+	{"simplify", "trim-loops", "a counter's start and step must have been folded"},
+	{"trim-loops", "bound-counters", "a loop's limit is a constant only once the loop no longer carries it"},
+	{"hoist-invariants", "batch-loop-products", "it takes what lies outside a loop to be what does not change"},
+	{"batch-loop-products", "hoist-products", "it leaves the whole product inside the loop"},
+	{"widen-halves", "choose-tiles", "tile kernels take only float32"},
+	{"simplify", "choose-tiles", "scales and pads cannot be folded into a fusion"},
+	{"fuse-tails", "fuse-loops", "a tail is cheaper in a tile kernel's registers than in a loop of its own"},
+	{"split-reductions", "fuse-loops", "a kernel's reductions must all have one length"},
+	{"fuse-loops", "prepare", "work on weights is fused too"},
+}
 
 // Run compiles a module, which it changes and which then belongs to the program.
 func Run(ctx context.Context, m *hlo.Module, options Options) (*hlo.Program, error) {
 	program := &hlo.Program{Target: options.Target, Module: m}
+	hasLoops := holds(m, isLoop)
 	for _, p := range pipeline {
-		if options.RequiredOnly && !p.required || p.generated && options.Target == portableTarget {
+		if options.RequiredOnly && !p.required || p.generated && options.Target == portableTarget || p.loops && !hasLoops {
 			continue
 		}
 		if err := ctx.Err(); err != nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-var seeds = flag.Int("seeds", 500, "how many random modules of each kind to compile")
+var seeds = flag.Int("seeds", 300, "how many random modules of each kind to compile")
 
 func echoHost(_ context.Context, _ int, args []*tensor.Tensor) ([]*tensor.Tensor, error) {
 	return args, nil

@@ -22,9 +22,9 @@ type rewriter struct {
 	// maxDepth is how many generations of new instructions are offered to the rule in their turn.
 	maxDepth int
 	// open has the block that is being rewritten, after those around it.
-	open []*hlo.Block
-	facts    map[*hlo.Value]*facts
-	changed  bool
+	open    []*hlo.Block
+	facts   map[*hlo.Value]*facts
+	changed bool
 }
 
 // facts is what a rewriter knows of one value.

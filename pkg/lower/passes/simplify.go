@@ -95,7 +95,9 @@ func isSmallAndKnown(v *hlo.Value) bool {
 	return v.Size() <= maxFolded && (v.Op == hlo.Constant || v.Op == hlo.Iota || v.Op == hlo.BroadcastInDim && v.Operands[0].Op == hlo.Constant)
 }
 
-func evaluate(v *hlo.Value) *tensor.Tensor { return hlo.EvaluateOne(v, mapped(v.Operands, evaluate))[0] }
+func evaluate(v *hlo.Value) *tensor.Tensor {
+	return hlo.EvaluateOne(v, mapped(v.Operands, evaluate))[0]
+}
 
 // shrinkSplat turns a constant whose elements are all the same into a broadcast scalar.
 func shrinkSplat(r *rewriter, v *hlo.Value) *hlo.Value {

@@ -84,7 +84,9 @@ func cropConvolution(r *rewriter, v *hlo.Value) *hlo.Value {
 // restoreDilations finds convolutions whose input was dealt from space into the batch and whose output
 // is dealt back, which is how a dilated one is often spelled, and dilates the window instead.
 func restoreDilations(p *hlo.Program) error {
-	if !holds(p.Module, func(v *hlo.Value) bool { return v.Op == hlo.Convolution && beneathReshapes(v.Operands[0]).Op == hlo.Transpose }) {
+	if !holds(p.Module, func(v *hlo.Value) bool {
+		return v.Op == hlo.Convolution && beneathReshapes(v.Operands[0]).Op == hlo.Transpose
+	}) {
 		return nil
 	}
 	return rewrite(p.Module, restoreDilation)

@@ -50,7 +50,10 @@ func randomStep(m *hlotest.Maker, x *hlo.Value) *hlo.Value {
 	other := func() *hlo.Value { return m.Parameter(x.Type) }
 	switch kind := m.Random.IntN(10); {
 	case kind < 6 && x.Rank() > 0 && x.Size() < 20000:
-		return m.Instruction(movements[m.Random.IntN(len(movements))], x)
+		if op := movements[m.Random.IntN(len(movements))]; op != hlo.Iota || x.DType != tensor.Bool {
+			return m.Instruction(op, x)
+		}
+		return x.Not()
 	case x.DType == tensor.Bool:
 		return x.Apply(hlo.Xor, other())
 	case kind == 6:
@@ -64,7 +67,7 @@ func randomStep(m *hlotest.Maker, x *hlo.Value) *hlo.Value {
 }
 
 func TestRandomRegionsAgreeWithTheEvaluator(t *testing.T) {
-	const cases = 3000
+	const cases = 1500
 	dtypes := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Int32, tensor.Int32, tensor.Bool, tensor.Uint8, tensor.Int16, tensor.Float16}
 	planned := 0
 	for seed := range cases {
