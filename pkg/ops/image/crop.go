@@ -73,24 +73,29 @@ func (c *cropping) positions(into []between, box, axis int) {
 	}
 }
 
-// each visits the pixels of all crops in order. The offsets of y include that of the image.
-func (c *cropping) each(visit func(pixel int, y, x between)) {
+// eachRow visits the rows of all crops in order. The offsets of y include that of the image.
+func (c *cropping) eachRow(visit func(row int, y between, columns []between)) {
 	if c.crops.Size() == 0 {
 		return
 	}
-	rows, columns, pixel := make([]between, c.crops[1]), make([]between, c.crops[2]), 0
+	rows, columns := make([]between, c.crops[1]), make([]between, c.crops[2])
 	for box, source := range c.sources {
 		c.positions(rows, box, 1)
 		c.positions(columns, box, 2)
 		image := source * c.images[1:].Size()
-		for _, y := range rows {
+		for i, y := range rows {
 			y.low, y.high = y.low+image, y.high+image
-			for _, x := range columns {
-				visit(pixel, y, x)
-				pixel++
-			}
+			visit(box*len(rows)+i, y, columns)
 		}
 	}
+}
+
+func (c *cropping) eachPixel(visit func(pixel int, y, x between)) {
+	c.eachRow(func(row int, y between, columns []between) {
+		for i, x := range columns {
+			visit(row*len(columns)+i, y, x)
+		}
+	})
 }
 
 func lerp(a, b, fraction float32) float32 { return a + (b-a)*fraction }
@@ -106,21 +111,22 @@ func cropAndResize(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	result := tensor.New(tensor.Float32, c.crops)
 	in, out, depth, outside := floats(k.In[0]), floats(result), c.crops[3], float32(k.Float("extrapolation_value"))
-	c.each(func(pixel int, y, x between) {
-		to := out[pixel*depth:][:depth]
-		if !y.inside || !x.inside {
-			for d := range to {
-				to[d] = outside
+	c.eachRow(func(row int, y between, columns []between) {
+		to := out[row*width*depth:][:width*depth]
+		for i := range columns {
+			switch x, pixel := &columns[i], to[i*depth:][:depth]; {
+			case !y.inside || !x.inside:
+				for d := range pixel {
+					pixel[d] = outside
+				}
+			case c.nearest:
+				copy(pixel, in[y.low+x.low:])
+			default:
+				for d := range pixel {
+					top := lerp(in[y.low+x.low+d], in[y.low+x.high+d], x.fraction)
+					pixel[d] = lerp(top, lerp(in[y.high+x.low+d], in[y.high+x.high+d], x.fraction), y.fraction)
+				}
 			}
-			return
-		}
-		topLeft, topRight, bottomLeft, bottomRight := in[y.low+x.low:], in[y.low+x.high:], in[y.high+x.low:], in[y.high+x.high:]
-		if c.nearest {
-			copy(to, topLeft)
-			return
-		}
-		for d := range to {
-			to[d] = lerp(lerp(topLeft[d], topRight[d], x.fraction), lerp(bottomLeft[d], bottomRight[d], x.fraction), y.fraction)
 		}
 	})
 	return op.One(result)
@@ -146,7 +152,7 @@ func cropImageGrad(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	result := tensor.New(tensor.Float32, c.images)
 	dy, dx, depth := floats(k.In[0]), floats(result), c.crops[3]
-	c.each(func(pixel int, y, x between) {
+	c.eachPixel(func(pixel int, y, x between) {
 		for d := 0; d < depth && y.inside && x.inside; d++ {
 			top, bottom := (1-y.fraction)*dy[pixel*depth+d], y.fraction*dy[pixel*depth+d]
 			dx[y.low+x.low+d] += (1 - x.fraction) * top
@@ -175,7 +181,7 @@ func cropBoxesGrad(k *op.Call) ([]*tensor.Tensor, error) {
 		edges[axis-1] += gradient * (1 - nearEnd)
 		edges[axis+1] += gradient * nearEnd
 	}
-	c.each(func(pixel int, y, x between) {
+	c.eachPixel(func(pixel int, y, x between) {
 		edges := dBoxes[4*(pixel/(height*width)):]
 		for d := 0; d < depth && y.inside && x.inside; d++ {
 			topLeft, topRight, bottomLeft, bottomRight := in[y.low+x.low+d], in[y.low+x.high+d], in[y.high+x.low+d], in[y.high+x.high+d]

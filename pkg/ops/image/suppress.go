@@ -52,20 +52,27 @@ func paddedShapes(s *op.Inference) []tensor.Shape {
 	return shapes
 }
 
-// overlap returns the intersection over the union of two boxes, each given by opposite corners in any order.
-func overlap(a, b []float32) float32 {
-	_, _ = a[3], b[3]
-	height := min(max(a[0], a[2]), max(b[0], b[2])) - max(min(a[0], a[2]), min(b[0], b[2]))
-	if height <= 0 {
+type rectangle struct{ top, left, bottom, right, area float32 }
+
+// rectangles reads boxes that are each given by opposite corners in any order.
+func rectangles(corners []float32) []rectangle {
+	boxes := make([]rectangle, len(corners)/4)
+	for i := range boxes {
+		c := corners[4*i:][:4]
+		top, left, bottom, right := min(c[0], c[2]), min(c[1], c[3]), max(c[0], c[2]), max(c[1], c[3])
+		boxes[i] = rectangle{top, left, bottom, right, (bottom - top) * (right - left)}
+	}
+	return boxes
+}
+
+// overlap returns the intersection over the union.
+func (a *rectangle) overlap(b *rectangle) float32 {
+	height, width := min(a.bottom, b.bottom)-max(a.top, b.top), min(a.right, b.right)-max(a.left, b.left)
+	if a.area <= 0 || b.area <= 0 {
 		return 0
 	}
-	width := min(max(a[1], a[3]), max(b[1], b[3])) - max(min(a[1], a[3]), min(b[1], b[3]))
-	if width <= 0 {
-		return 0
-	}
-	area := func(box []float32) float32 { return float32(math.Abs(float64((box[2] - box[0]) * (box[3] - box[1])))) }
-	shared := float32(height * width)
-	return shared / (area(a) + area(b) - shared)
+	shared := float32(max(height, 0) * max(width, 0))
+	return shared / (a.area + b.area - shared)
 }
 
 type candidate struct {
@@ -102,7 +109,7 @@ type suppression struct {
 
 // choose looks at every stride-th score.
 func (s *suppression) choose(scores []float32, stride int) []candidate {
-	var waiting queue
+	waiting := make(queue, 0, len(scores)/stride+1)
 	for i := 0; i*stride < len(scores); i++ {
 		if score := scores[i*stride]; score > s.leastScore {
 			waiting = append(waiting, candidate{index: int32(i), score: score})
@@ -177,8 +184,8 @@ func suppressBoxes(k *op.Call) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	boxes := floats(k.In[0])
-	s.overlap = func(i, j int) float32 { return overlap(boxes[4*i:], boxes[4*j:]) }
+	boxes := rectangles(floats(k.In[0]))
+	s.overlap = func(i, j int) float32 { return boxes[i].overlap(&boxes[j]) }
 	return s.results(k)
 }
 
@@ -221,13 +228,14 @@ type detection struct {
 }
 
 // detect returns the best boxes of all classes in one image. Each anchor has a box for each class, or one that they share.
-func (s *suppression) detect(boxes, scores []float32, boxesPerAnchor, classes int) []detection {
+func (s *suppression) detect(corners, scores []float32, boxesPerAnchor, classes int) []detection {
 	var found []detection
+	boxes := rectangles(corners)
 	for class := 0; class < classes && len(scores) > 0; class++ {
-		box := func(anchor int) []float32 { return boxes[4*(anchor*boxesPerAnchor+class%boxesPerAnchor):][:4] }
-		s.overlap = func(i, j int) float32 { return overlap(box(i), box(j)) }
+		own := class % boxesPerAnchor
+		s.overlap = func(i, j int) float32 { return boxes[i*boxesPerAnchor+own].overlap(&boxes[j*boxesPerAnchor+own]) }
 		for _, c := range s.choose(scores[class:], classes) {
-			found = append(found, detection{box(int(c.index)), c.score, class})
+			found = append(found, detection{corners[4*(int(c.index)*boxesPerAnchor+own):][:4], c.score, class})
 		}
 	}
 	slices.SortStableFunc(found, func(a, b detection) int { return cmp.Compare(b.score, a.score) })
@@ -264,7 +272,7 @@ func suppressByClass(k *op.Call) ([]*tensor.Tensor, error) {
 		if err := k.Context.Err(); err != nil {
 			return nil, err
 		}
-		found := s.detect(floats(k.In[0])[b*in[1:].Size():], floats(k.In[1])[b*in[1]*classCount:][:in[1]*classCount], in[2], classCount)
+		found := s.detect(floats(k.In[0])[b*in[1:].Size():][:in[1:].Size()], floats(k.In[1])[b*in[1]*classCount:][:in[1]*classCount], in[2], classCount)
 		counts[b] = int32(min(len(found), room))
 		for i, d := range found[:counts[b]] {
 			copy(floats(boxes)[4*(b*room+i):], d.box)

@@ -19,22 +19,31 @@ func (p philox) skipped(blocks uint64) philox {
 	return philox{p.key, low, p.high + carry}
 }
 
-func (p philox) block() [4]uint32 {
+func round(a, b, c, d, key0, key1 uint32) (uint32, uint32, uint32, uint32) {
+	first, second := 0xD2511F53*uint64(a), 0xCD9E8D57*uint64(c)
+	return uint32(second>>32) ^ b ^ key0, uint32(second), uint32(first>>32) ^ d ^ key1, uint32(first)
+}
+
+// next writes a block, and moves on by one.
+func (p *philox) next(block *[4]uint32) {
+	const bump0, bump1 = 0x9E3779B9, 0xBB67AE85
 	a, b, c, d := uint32(p.low), uint32(p.low>>32), uint32(p.high), uint32(p.high>>32)
 	key0, key1 := uint32(p.key), uint32(p.key>>32)
-	for range 10 {
-		first, second := 0xD2511F53*uint64(a), 0xCD9E8D57*uint64(c)
-		a, b, c, d = uint32(second>>32)^b^key0, uint32(second), uint32(first>>32)^d^key1, uint32(first)
-		key0, key1 = key0+0x9E3779B9, key1+0xBB67AE85
+	for range 5 {
+		a, b, c, d = round(a, b, c, d, key0, key1)
+		a, b, c, d = round(a, b, c, d, key0+bump0, key1+bump1)
+		key0, key1 = key0+bump0+bump0, key1+bump1+bump1
 	}
-	return [4]uint32{a, b, c, d}
+	block[0], block[1], block[2], block[3] = a, b, c, d
+	*p = p.skipped(1)
 }
 
 func join(low, high uint32) uint64 { return uint64(low) | uint64(high)<<32 }
 
 // scrambled returns the generator for the two seeds of a stateless op.
 func scrambled(first, second uint64) philox {
-	mix := philox{0x02461e293ec8f720, first, second}.block()
+	var mix [4]uint32
+	(&philox{0x02461e293ec8f720, first, second}).next(&mix)
 	return philox{key: join(mix[0], mix[1]), high: join(mix[2], mix[3])}
 }
 
@@ -47,7 +56,8 @@ type stream struct {
 
 func (s *stream) uint32() uint32 {
 	if s.left == 0 {
-		s.words, s.philox, s.left = s.block(), s.skipped(1), len(s.words)
+		s.next(&s.words)
+		s.left = len(s.words)
 	}
 	s.left--
 	return s.words[3-s.left]
@@ -55,9 +65,9 @@ func (s *stream) uint32() uint32 {
 
 func (s *stream) uint64() uint64 { return join(s.uint32(), s.uint32()) }
 
-// fraction returns a uniform number from 0 up to 1 with the given number of bits.
-func (s *stream) fraction(width uint) float32 {
-	return float32(s.uint32()&(1<<width-1)) / float32(int32(1)<<width)
+// fraction makes a uniform number from 0 up to 1 of a word's lowest bits, at most 23 of them.
+func fraction(word uint32, width uint) float32 {
+	return math.Float32frombits(0x3f800000|word<<(32-width)>>9) - 1
 }
 
 func (s *stream) float64() float64 {
@@ -70,7 +80,7 @@ func (s *stream) normals(wide bool) [2]float64 {
 	if wide {
 		u, angle = s.float64(), 2*math.Pi*s.float64()
 	} else {
-		u, angle = float64(s.fraction(23)), float64(float32(2*math.Pi*float64(s.fraction(23))))
+		u, angle = float64(fraction(s.uint32(), 23)), float64(float32(2*math.Pi*float64(fraction(s.uint32(), 23))))
 	}
 	radius := math.Sqrt(-2 * math.Log(max(u, 1e-7)))
 	sine, cosine := math.Sincos(angle)

@@ -11,7 +11,8 @@ func TestPhiloxKnownAnswers(t *testing.T) {
 		{}: {0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8},
 		{math.MaxUint64, math.MaxUint64, math.MaxUint64}: {0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd},
 	} {
-		if got := p.block(); got != want {
+		var got [4]uint32
+		if p.next(&got); got != want {
 			t.Errorf("block of %x = %x, want %x", p, got, want)
 		}
 	}

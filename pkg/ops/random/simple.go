@@ -50,11 +50,18 @@ func uniform(p philox, dtype tensor.DType, shape tensor.Shape) *tensor.Tensor {
 	case tensor.Float64:
 		return generate(shape, s.float64)
 	case tensor.Float16:
-		return generate(shape, func() tensor.F16 { return tensor.NewF16(s.fraction(10)) })
+		return generate(shape, func() tensor.F16 { return tensor.NewF16(fraction(s.uint32(), 10)) })
 	case tensor.BFloat16:
-		return generate(shape, func() tensor.BF16 { return tensor.NewBF16(s.fraction(7)) })
+		return generate(shape, func() tensor.BF16 { return tensor.NewBF16(fraction(s.uint32(), 7)) })
 	default:
-		return generate(shape, func() float32 { return s.fraction(23) })
+		values := make([]float32, (shape.Size()+3)/4*4) // whole blocks, as dropout draws this many at a time
+		for rest := values; len(rest) >= 4; rest = rest[4:] {
+			s.next(&s.words)
+			for i, word := range &s.words {
+				rest[i] = fraction(word, 23)
+			}
+		}
+		return tensor.Vector(values...).View(0, shape)
 	}
 }
 
