@@ -84,7 +84,7 @@ def jpegs() -> None:
         eighth=call(jpeg(), ratio=8),
         png=call(saved(picture("RGB", 2, 3), "PNG")),
         cut_short=fail(strs(jpeg().item()[:-60])),
-        recovered=call(strs(jpeg("L").item()[:-60]), try_recover_truncated=True),
+        no_end_marker=call(strs(jpeg("L").item()[:-2]), try_recover_truncated=True),
         four_channels=fail(jpeg(), channels=4),
     )
     full("DecodeAndCropJpeg", window=call(jpeg(width=45), [3, 16, 5, 10]), inside_unit=call(jpeg(), [0, 3, 4, 5]), outside=fail(jpeg(), [15, 0, 5, 5]))

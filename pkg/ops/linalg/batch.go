@@ -30,6 +30,11 @@ func (p problem) def(signature string) op.Def {
 	}}
 }
 
+// omitted reports whether an output holds vectors that were not asked for. TensorFlow leaves it as a scalar.
+func omitted(n *op.Node, output int) bool {
+	return output > 0 && (n.Has("compute_v") && !n.Bool("compute_v") || n.Has("compute_uv") && !n.Bool("compute_uv"))
+}
+
 // layout returns the shape of the batch and those of the outputs.
 func (p problem) layout(n *op.Node, inputs []tensor.Shape) (batch tensor.Shape, outputs []tensor.Shape, err error) {
 	matrices := make([]tensor.Shape, p.operands)
@@ -51,8 +56,8 @@ func (p problem) layout(n *op.Node, inputs []tensor.Shape) (batch tensor.Shape, 
 	}
 	for i, shape := range outputs {
 		outputs[i] = append(batch.Clone(), shape...)
-		if shape == nil { // an output that was not asked for
-			outputs[i] = tensor.Shape{0}
+		if omitted(n, i) {
+			outputs[i] = tensor.Shape{}
 		}
 	}
 	return batch, outputs, nil
@@ -79,7 +84,7 @@ func solveEach[T scalar](k *op.Call, p problem, solve solver[T]) ([]*tensor.Tens
 		if outputs[i], err = op.NewTensor(tensor.DTypeOf[T](), shape...); err != nil {
 			return nil, err
 		}
-		if outputs[i].Len() > 0 {
+		if outputs[i].Len() > 0 && !omitted(k.Node, i) {
 			count = batch.Size()
 		}
 	}
@@ -90,8 +95,9 @@ func solveEach[T scalar](k *op.Call, p problem, solve solver[T]) ([]*tensor.Tens
 			return nil, err
 		}
 		for i, output := range outputs {
-			size := output.Len() / count
-			copy(tensor.Data[T](output)[item*size:][:size], results[i])
+			if size := output.Len() / count; !omitted(k.Node, i) {
+				copy(tensor.Data[T](output)[item*size:][:size], results[i])
+			}
 		}
 	}
 	for i, dtype := range k.OutTypes {

@@ -13,10 +13,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-func eigenShapes(n *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
-	if !n.Bool("compute_v") {
-		return []tensor.Shape{in[0][:1], nil}, checkSquare(in[0])
-	}
+func eigenShapes(_ *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
 	return []tensor.Shape{in[0][:1], in[0]}, checkSquare(in[0])
 }
 
@@ -64,9 +61,22 @@ func hermitianEigen(k *op.Call, in []matrix[complex128]) ([][]complex128, error)
 	return sortedEigen(values, vectors, func(z complex128) float64 { return real(z) }), err
 }
 
-// eigen finds the vectors of the triangular form by substitution. Values come in order of magnitude.
+// realEigen leaves the values in the order of the real Schur form, as TensorFlow does.
+func realEigen(a matrix[complex128]) ([][]complex128, error) {
+	var factors mat.Eigen
+	if !a.finite() || !factors.Factorize(mat.NewDense(a.rows, a.rows, tensor.Vector(a.data...).Float64s()), mat.EigenRight) {
+		return nil, errNotConverged()
+	}
+	factors.VectorsTo(mat.NewCDense(a.rows, a.rows, a.data))
+	return [][]complex128{factors.Values(nil), a.data}, nil
+}
+
+// eigen finds the vectors of a complex matrix's triangular form by substitution. Its values come in order of magnitude.
 func eigen(k *op.Call, in []matrix[complex128]) ([][]complex128, error) {
 	t := in[0]
+	if !k.InTypes[0].IsComplex() {
+		return realEigen(t)
+	}
 	basis, err := factorSchur(k.Context, t)
 	if err != nil {
 		return nil, err

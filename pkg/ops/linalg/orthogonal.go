@@ -97,9 +97,6 @@ func qr[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
 
 func svdShapes(n *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
 	rows, cols, full := in[0][0], in[0][1], n.Bool("full_matrices")
-	if !n.Bool("compute_uv") {
-		return []tensor.Shape{{min(rows, cols)}, nil, nil}, nil
-	}
 	return []tensor.Shape{{min(rows, cols)}, {rows, basisSize(full, rows, cols)}, {cols, basisSize(full, cols, rows)}}, nil
 }
 

@@ -51,12 +51,24 @@ func readPNG(k *op.Call, file []byte, channels int) (*tensor.Tensor, error) {
 		return nil, status.Invalidf("the PNG is not valid: %w", err)
 	}
 	const depthAt = 24
-	if deep := file[depthAt] == 16; dtype == tensor.Uint8 {
-		copyPixels(tensor.Data[uint8](result), result.Shape(), pixelReader(picture), deep, 8)
+	read, depth := pixelReader(picture), file[depthAt]
+	if _, isKeyed := picture.(*image.NRGBA); depth < 8 && !isKeyed && storedChannels(file, config.ColorModel) < 4 {
+		read = withAlpha(read, (1<<depth-1)*0x101) // TensorFlow does not scale the alpha that it adds
+	}
+	if dtype == tensor.Uint8 {
+		copyPixels(tensor.Data[uint8](result), result.Shape(), read, depth == 16, 8)
 	} else {
-		copyPixels(tensor.Data[uint16](result), result.Shape(), pixelReader(picture), deep, 0)
+		copyPixels(tensor.Data[uint16](result), result.Shape(), read, depth == 16, 0)
 	}
 	return result, nil
+}
+
+func withAlpha(read func(x, y int) [4]uint16, alpha uint16) func(x, y int) [4]uint16 {
+	return func(x, y int) [4]uint16 {
+		pixel := read(x, y)
+		pixel[3] = alpha
+		return pixel
+	}
 }
 
 // pixelReader returns a function that gives 16-bit red, green, blue and alpha. Go's own accessors would multiply alpha in.

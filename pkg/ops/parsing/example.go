@@ -105,7 +105,11 @@ var featureKinds = [...]string{"sparse", "dense", "ragged"}
 
 // parse reads one of the examples' maps, with a reader for each of featureKinds.
 func (r request) parse(field protowire.Number, readers ...featureReader) error {
-	records, err := readRecords(r.In[0], field, slices.Concat(r.keys("sparse_keys"), r.keys("dense_keys"), r.keys("ragged_keys")))
+	keys := slices.Concat(r.keys("sparse_keys"), r.keys("dense_keys"), r.keys("ragged_keys"))
+	if slices.Sort(keys); r.prefix == "" && len(slices.Compact(keys)) < len(keys) {
+		keys = nil // TensorFlow cannot index a key that is asked for twice, and then finds no feature at all
+	}
+	records, err := readRecords(r.In[0], field, keys)
 	if err != nil {
 		return err
 	}
@@ -144,6 +148,18 @@ func (r request) emitSparse(indices, values, shape *tensor.Tensor) {
 	r.emit("sparse_indices", indices)
 	r.emit("sparse_values", values)
 	r.emit("sparse_shapes", shape)
+}
+
+// emitSplits emits where each example starts. For a lone one, TensorFlow's outputs hold nothing, in a shape that depends on the op.
+func (r request) emitSplits(name string, splits []int) {
+	switch {
+	case r.In[0].Rank() > 0:
+		r.emit(name, dense.Ints(tensor.Int64, splits))
+	case r.prefix == "":
+		r.emit(name, tensor.Vector[int64]())
+	default:
+		r.emit(name, tensor.Scalar[int64](0))
+	}
 }
 
 // results puts the outputs in the op's order, and gives row splits the type that it declares.
@@ -190,7 +206,7 @@ func readSparse(r request, records []record, _ int, c *column) error {
 func readRagged(r request, records []record, _ int, c *column) error {
 	err := c.addAll(records)
 	r.emit("ragged_values", c.values())
-	r.emit("ragged_row_splits", dense.Ints(tensor.Int64, c.splits))
+	r.emitSplits("ragged_row_splits", c.splits)
 	return err
 }
 

@@ -82,16 +82,17 @@ func encodeFeature(feature map[string]jsonList) (out []byte, err error) {
 
 // encodeList takes numbers, or strings in either alphabet of base64.
 func encodeList(values *tensor.Tensor) (out []byte, err error) {
-	switch {
-	case values.Len() == 0:
-		return nil, nil
-	case values.DType() == tensor.Float32:
-		return appendMessage(nil, itemField, values.Bytes()), nil
-	case values.DType() == tensor.Int64:
-		for _, value := range tensor.Data[int64](values) {
-			out = protowire.AppendVarint(out, uint64(value))
+	switch values.DType() {
+	case tensor.Float32:
+		for value := range slices.Chunk(values.Bytes(), 4) {
+			out = append(protowire.AppendTag(out, itemField, protowire.Fixed32Type), value...)
 		}
-		return appendMessage(nil, itemField, out), nil
+		return out, nil
+	case tensor.Int64:
+		for _, value := range tensor.Data[int64](values) {
+			out = protowire.AppendVarint(protowire.AppendTag(out, itemField, protowire.VarintType), uint64(value))
+		}
+		return out, nil
 	}
 	standard := strings.NewReplacer("-", "+", "_", "/", "=", "")
 	for _, text := range tensor.Data[string](values) {

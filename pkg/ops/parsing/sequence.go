@@ -91,7 +91,7 @@ func readSparseList(r request, records []record, _ int, c *column) error {
 func readRaggedList(r request, records []record, _ int, c *column) error {
 	steps, err := c.addSteps(records)
 	r.emit("ragged_values", c.values())
-	r.emit("ragged_outer_splits", dense.Ints(tensor.Int64, steps))
+	r.emitSplits("ragged_outer_splits", steps)
 	r.emit("ragged_inner_splits", dense.Ints(tensor.Int64, c.splits))
 	return err
 }

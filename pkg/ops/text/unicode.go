@@ -131,7 +131,7 @@ func unicodeEncode(k *op.Call) ([]*tensor.Tensor, error) {
 		out = out[:0]
 		for _, r := range points[splits[row]:splits[row+1]] {
 			switch {
-			case utf8.ValidRune(r):
+			case utf8.ValidRune(r) && !unicode.Is(unicode.Noncharacter_Code_Point, r):
 				out = encode(out, r)
 			case policy == "strict":
 				return nil, status.Invalidf("%d is not a Unicode character", r)

@@ -27,7 +27,7 @@ func (d *decoder) newPlane(c *component, blockSize, left, right int, options Dec
 	}
 	p := &plane{samples: make([]byte, len(c.blocks)*size*size), stride: c.stride * size, zoomX: d.maxH * blockSize / (c.h * size), zoomY: d.maxV * blockSize / (c.v * size)}
 	p.width, p.height = ceilDiv(right-left, p.zoomX), ceilDiv(d.height*c.v*size, d.maxV*8)
-	p.smooth = options.Smooth && blockSize > 1 && p.zoomY <= 2 && (p.zoomX == 1 && p.zoomY == 2 || p.zoomX == 2 && p.width > 2)
+	p.smooth = options.Smooth && blockSize > 1 && p.zoomY <= 2 && (p.zoomX == 1 && p.zoomY == 2 || p.zoomX == 2 && p.width > 1 && d.width*c.h*size > 2*8*d.maxH)
 	p.line = make([]byte, p.width*p.zoomX)
 	transform := newInverse(c.quant, size, options.AccurateDCT)
 	for i := range c.blocks {
