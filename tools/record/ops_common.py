@@ -241,7 +241,7 @@ def _add(suite: Suite, op: str, name: str, case: Case) -> None:
     suite.add(name, graph, built.steps, oracle=oracle, **options)
     for step in suite.cases[-1]["steps"]:  # TensorFlow hands a quantised tensor back as plain integers
         for fetch, want in step.get("want", {}).items():
-            want["dtype"] = built.graph.get_tensor_by_name(fetch).dtype.name
+            want["dtype"] = built.graph.get_tensor_by_name(fetch).dtype.base_dtype.name
 
 
 _TABLE: dict[tuple[str, str], dict[str, Case]] = {}
