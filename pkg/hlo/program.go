@@ -1,6 +1,9 @@
 package hlo
 
-import "strconv"
+import (
+	"slices"
+	"strconv"
+)
 
 // Program is a module that has been optimised, fused and scheduled for one target. Its module still
 // computes the same results on the evaluator, which ignores the plan.
@@ -65,6 +68,10 @@ func (v *Value) ViewOffset() (int, bool) {
 	case BitcastConvert:
 		// A wider element would need more alignment than the operand has.
 		return 0, v.DType.Real().Size() <= v.Operands[0].DType.Real().Size()
+	case BroadcastInDim:
+		return 0, v.Size() == v.Operands[0].Size() && keepsOrder(v.Dims, v.Operands[0].Shape)
+	case Transpose:
+		return 0, keepsOrder(v.Dims, v.Shape)
 	case Slice:
 		if v.Size() == 0 {
 			return 0, true
@@ -79,6 +86,17 @@ func (v *Value) ViewOffset() (int, bool) {
 	default:
 		return 0, false
 	}
+}
+
+// keepsOrder reports whether dims ascend, leaving out those whose size is 1.
+func keepsOrder(dims, sizes []int) bool {
+	var moved []int
+	for i, dim := range dims {
+		if sizes[i] != 1 {
+			moved = append(moved, dim)
+		}
+	}
+	return slices.IsSorted(moved)
 }
 
 // PartOffsets returns the byte at which each operand starts in a Concatenate, or nil if they interleave.

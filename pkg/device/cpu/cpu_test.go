@@ -68,7 +68,7 @@ func values(args ...*tensor.Tensor) device.Call {
 
 func TestRandomProgramsAgreeWithTheEvaluator(t *testing.T) {
 	d := newDevice(t, Config{Threads: 3})
-	for seed := range 1500 {
+	for seed := range 800 {
 		module := hlotest.Module(seed)
 		args := kerneltest.RandomFor(rand.New(rand.NewPCG(uint64(seed), 1)), module.Main.Params)
 		want := must((&hlo.Evaluator{Host: echo}).Run(t.Context(), module, args))

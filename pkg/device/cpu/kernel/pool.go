@@ -62,7 +62,6 @@ func (p *Pool) Join(ctx context.Context) (*Team, error) {
 	}
 	p.active.Add(1)
 	t.done = ctx.Done()
-	t.abandoned.Store(false)
 	return t, nil
 }
 
@@ -98,6 +97,7 @@ func (h *helper) serve(closed *atomic.Bool) {
 			s.team.work(&h.Worker, s.index)
 			continue
 		}
+		h.trim()
 		// A team stores its ranges and then reads parked, so one side or the other notices.
 		h.parked.Store(true)
 		if s := h.seat.Load(); s == nil || !s.hasWork() {

@@ -22,7 +22,6 @@ type Team struct {
 	call                  *Call
 	body                  Body
 	count, grain, scratch int
-	abandoned             atomic.Bool
 	_                     [Alignment]byte
 	pending               atomic.Int64
 	failure               atomic.Pointer[any]
@@ -59,6 +58,12 @@ func (s *seat) claim(owner bool) (int, bool) {
 	}
 }
 
+// abandon claims all the ranges that are left, and returns how many they are.
+func (s *seat) abandon() int {
+	ranges := s.ranges.Swap(0)
+	return int(uint32(ranges>>32) - uint32(ranges))
+}
+
 func newTeam(p *Pool) *Team {
 	t := &Team{pool: p, seats: make([]seat, p.threads), helpers: make([]*helper, 0, p.threads)}
 	for i := range t.seats {
@@ -70,9 +75,7 @@ func newTeam(p *Pool) *Team {
 // Run runs a kernel whose buffers are in c. If Cancelled is true afterwards, its results are incomplete.
 func (t *Team) Run(k *Kernel, c *Call) {
 	c.Team = t
-	if k.WorkerScratch > t.scratch {
-		t.scratch = k.WorkerScratch
-	}
+	t.scratch = k.WorkerScratch
 	k.Run(c)
 }
 
@@ -89,6 +92,7 @@ func (t *Team) Cancelled() bool {
 // Leave gives the team's threads back. Its helpers park at once, and so leave the processors to whoever sends the reply.
 func (t *Team) Leave() {
 	t.dismiss(0)
+	t.worker.trim()
 	t.call, t.body, t.done = nil, nil, nil
 	t.pool.active.Add(-1)
 	t.pool.teams <- t
@@ -157,8 +161,8 @@ func (t *Team) work(w *Worker, own int) {
 		for index, ok := s.claim(i == 0); ok; index, ok = s.claim(i == 0) {
 			t.runRange(w, index)
 			finished++
-			if own == 0 && t.Cancelled() {
-				t.abandoned.Store(true)
+			if t.Cancelled() {
+				finished += s.abandon()
 			}
 		}
 	}
@@ -174,10 +178,8 @@ func (t *Team) runRange(w *Worker, index int) {
 			t.failure.Store(new(value))
 		}
 	}()
-	if !t.abandoned.Load() {
-		w.reserve(t.scratch)
-		t.body(t.call, w, index*t.grain, min((index+1)*t.grain, t.count))
-	}
+	w.reserve(t.scratch)
+	t.body(t.call, w, index*t.grain, min((index+1)*t.grain, t.count))
 }
 
 // wait returns when the ranges that helpers hold are done. If that takes long a helper has lost its
