@@ -114,8 +114,10 @@ func (c *Conn) wholeBody(ctx context.Context, message *nats.Msg) ([]byte, error)
 	for len(body) < size {
 		part, err := c.fetchPart(ctx, token, len(body))
 		if err != nil {
-			// The exchange is under way, so the code must be one that is not retried.
-			return nil, status.Errorf(status.DataLoss, "a body was cut off after %d of its %d bytes: %v", len(body), size, err)
+			if ctx.Err() != nil {
+				return nil, Ended(ctx, "the parts of a large message")
+			}
+			return nil, status.Errorf(status.Unavailable, "the sender of a large message went away after %d of its %d bytes: %w", len(body), size, errSilent)
 		}
 		if len(body)+len(part) > cap(body) {
 			// The size is only a claim, so memory follows what has really come.

@@ -1,7 +1,9 @@
 package bus
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"time"
@@ -18,8 +20,10 @@ const (
 	pulseInterval = 500 * time.Millisecond
 	// repeatAfter is the silence after which a request that can be repeated is sent again, and
 	// abandonAfter that after which any other fails. A wrong guess costs less for the first kind.
-	repeatAfter  = 4 * pulseInterval
+	repeatAfter  = 3 * pulseInterval
 	abandonAfter = 20 * pulseInterval
+	// maxSilences allows for a frozen replica, which the server goes on choosing as often as a live one.
+	maxSilences = 8
 )
 
 // Request is a question for whichever replica of a service takes it.
@@ -35,26 +39,46 @@ type Request struct {
 }
 
 // Ask sends a message and decodes the reply into answer. An error in the reply is returned as the error.
+// A request that may have been started is never sent again, unless it is on a channel.
 func (c *Conn) Ask(ctx context.Context, request Request, message wire.Message, answer wire.Answer) error {
 	body, err := wire.Msgpack.Encode(message)
 	if err != nil {
 		return err
 	}
-	return Retry(ctx, request.Patience, func() error {
+	var final error
+	err = Retry(ctx, request.Patience, func() error {
 		reply, err := c.exchange(ctx, request, body)
+		for silences := 1; request.Channel != nil && errors.Is(err, errSilent) && silences < maxSilences; silences++ {
+			reply, err = c.exchange(ctx, request, body)
+		}
+		if errors.Is(err, errSilent) {
+			final = err
+			return nil
+		}
 		if err != nil {
 			return err
 		}
-		*answer.Outcome() = wire.Reply{}
-		if err := wire.Decode(reply, answer); err != nil {
-			return err
-		}
-		if failure := answer.Outcome().Error; failure != nil {
-			return failure
+		if final = decodeAnswer(reply, answer); status.CodeOf(final) == status.Busy {
+			return final
 		}
 		return nil
 	})
+	return cmp.Or(err, final)
 }
+
+func decodeAnswer(reply []byte, answer wire.Answer) error {
+	*answer.Outcome() = wire.Reply{}
+	if err := wire.Decode(reply, answer); err != nil {
+		return err
+	}
+	if failure := answer.Outcome().Error; failure != nil {
+		return failure
+	}
+	return nil
+}
+
+// errSilent marks an exchange that broke off after the other side may have set to work.
+var errSilent = errors.New("it may have been stopped")
 
 // exchange makes one attempt at a request.
 func (c *Conn) exchange(ctx context.Context, request Request, body []byte) (reply []byte, err error) {
@@ -113,11 +137,7 @@ func (c *Conn) await(ctx context.Context, l *line, request Request) (*nats.Msg, 
 				return nil, status.Errorf(status.Unavailable, "no %s is running: %w", request.Listener, nats.ErrNoResponders)
 			}
 		case <-l.silence.C:
-			if request.Channel != nil {
-				return nil, status.Errorf(status.Unavailable, "no %s answered within %v", request.Listener, limit)
-			}
-			// The request may have had its effect, so the code must be one that is not retried.
-			return nil, status.Errorf(status.DeadlineExceeded, "the %s showed no sign of life for %v", request.Listener, limit)
+			return nil, status.Errorf(status.Unavailable, "the %s showed no sign of life for %v: %w", request.Listener, limit, errSilent)
 		case <-ctx.Done():
 			_ = c.NATS.Publish(wire.Cancel, []byte(l.subscription.Subject)) // if this is lost, the work just runs to its end
 			return nil, Ended(ctx, "the "+request.Listener)

@@ -2,11 +2,17 @@ package stack
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/device/cpu"
 	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/wire"
+	"github.com/trestle-ml/trestle/services/clusterer"
+	"github.com/trestle-ml/trestle/services/executor"
+	"github.com/trestle-ml/trestle/services/importer"
+	"github.com/trestle-ml/trestle/services/lowerer"
 )
 
 // replica is one running service. Each has a connection of its own, as it would in a process of its own.
@@ -50,5 +56,26 @@ func (s *Stack) startReplica(ctx context.Context, service Service) (err error) {
 	if r.store, err = store.Open(ctx, r.conn); err != nil {
 		return err
 	}
+	if err := r.run(ctx, service, id, s.config.Role); err != nil {
+		return err
+	}
 	return r.conn.Ping(ctx)
+}
+
+func (r *replica) run(ctx context.Context, service Service, id string, role Role) error {
+	switch service {
+	case Importer:
+		return importer.Start(ctx, r.conn, r.store)
+	case Clusterer:
+		return clusterer.Start(ctx, r.conn, r.store)
+	case Lowerer:
+		return lowerer.Start(ctx, r.conn, r.store, cpu.Target())
+	}
+	device, err := cpu.New(cpu.Config{})
+	if err != nil {
+		return err
+	}
+	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{ID: id, Device: device, Calls: role != Host, HostWork: role != Device})
+	r.free = func() error { return errors.Join(running.Close(), device.Close()) }
+	return err
 }

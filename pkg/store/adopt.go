@@ -18,7 +18,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
-// Object is an uploaded file on its way to becoming a blob. Its hash is only its uploader's claim until Commit
+// Object is an uploaded file on its way to becoming a blob. Its hash is only its uploader's claim until Verify
 // has checked it. Chunks are hashed and indexed as reading first reaches them, so that the check costs no second pass.
 type Object struct {
 	Hash string
@@ -126,9 +126,8 @@ func (o *Object) indexUpTo(end int64) error {
 	return nil
 }
 
-// Commit checks the object against its hash, and makes it readable as the blob of that name. If another
-// upload of the same content got there first, that one stays the blob.
-func (o *Object) Commit(ctx context.Context) error {
+// Verify reads what has not been read yet, and checks the object against its hash.
+func (o *Object) Verify() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.digest == nil {
@@ -139,6 +138,14 @@ func (o *Object) Commit(ctx context.Context) error {
 	}
 	if hex.EncodeToString(o.digest.Sum(nil)) != o.Hash {
 		return status.Invalidf("the uploaded object %q does not match its digest", o.name).WithHint("upload it again")
+	}
+	return nil
+}
+
+// Commit verifies the object and makes it the blob that its hash names, unless another upload of the same content is.
+func (o *Object) Commit(ctx context.Context) error {
+	if err := o.Verify(); err != nil || o.digest == nil {
+		return err
 	}
 	encoded, err := codec.Marshal(&o.index)
 	if err != nil {

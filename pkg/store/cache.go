@@ -34,8 +34,8 @@ var build = sync.OnceValue(func() string {
 	return hex.EncodeToString(hash.Sum(nil))
 })
 
-// CacheKey returns the key of what this build makes of a request.
-func CacheKey(request wire.Message) (string, error) {
+// cacheKey returns the key of what this build makes of a request.
+func cacheKey(request wire.Message) (string, error) {
 	encoded, err := wire.Msgpack.Encode(request)
 	if err != nil {
 		return "", err
@@ -43,8 +43,16 @@ func CacheKey(request wire.Message) (string, error) {
 	return codec.Hash(append(encoded, build()...)), nil
 }
 
-// Cached returns what is cached under a key, or nil if it was never made, has been evicted or is damaged.
-func (s *Store) Cached(ctx context.Context, key string) ([]byte, error) {
+// Cached returns what was made of a request, or nil if it never was, or has been evicted or damaged.
+func (s *Store) Cached(ctx context.Context, request wire.Message) ([]byte, error) {
+	key, err := cacheKey(request)
+	if err != nil {
+		return nil, err
+	}
+	return s.cached(ctx, key)
+}
+
+func (s *Store) cached(ctx context.Context, key string) ([]byte, error) {
 	value, err := s.cache.get(ctx, key)
 	if status.CodeOf(err) == status.DataLoss {
 		return nil, nil
@@ -52,12 +60,16 @@ func (s *Store) Cached(ctx context.Context, key string) ([]byte, error) {
 	return value, err
 }
 
-// Once returns what is cached under a key, and calls produce if there is nothing. Of the replicas that
-// want the same key at the same time, one produces it and the others wait.
-func (s *Store) Once(ctx context.Context, key string, produce func() ([]byte, error)) (value []byte, err error) {
+// Once returns what is cached for a request, and calls produce if there is nothing. Of the replicas that
+// have the same request at the same time, one produces it and the others wait.
+func (s *Store) Once(ctx context.Context, request wire.Message, produce func() ([]byte, error)) (value []byte, err error) {
+	key, err := cacheKey(request)
+	if err != nil {
+		return nil, err
+	}
 	var release func()
 	err = bus.Retry(ctx, 0, func() (err error) {
-		if value, err = s.Cached(ctx, key); value == nil && err == nil {
+		if value, err = s.cached(ctx, key); value == nil && err == nil {
 			release, err = s.lease(ctx, key)
 		}
 		return err
@@ -67,7 +79,7 @@ func (s *Store) Once(ctx context.Context, key string, produce func() ([]byte, er
 	}
 	defer release()
 	// Another replica may have finished between the look and the lease.
-	if value, err = s.Cached(ctx, key); value != nil || err != nil {
+	if value, err = s.cached(ctx, key); value != nil || err != nil {
 		return value, err
 	}
 	if value, err = produce(); err != nil {

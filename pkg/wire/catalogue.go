@@ -44,9 +44,9 @@ type Version struct {
 	Changed   time.Time     `msgpack:"changed"`
 	TraceID   string        `msgpack:"trace_id"`
 	// Digest is the hash of the message that was submitted, by which the importer that must answer it finds the version.
-	// That importer sets Answered.
-	Digest   string `msgpack:"digest"`
-	Answered bool   `msgpack:"answered"`
+	// That importer then puts a token of its own in Waiter.
+	Digest string `msgpack:"digest"`
+	Waiter string `msgpack:"waiter"`
 
 	// Graph and Manifest are keys of artefacts, as are Call and Result: the submission's call and its answer.
 	Graph    string   `msgpack:"graph"`
@@ -134,9 +134,9 @@ func NoModel(name string) error {
 	return status.Errorf(status.NotFound, "no model named %q is loaded", name)
 }
 
-// Warn records why a signature cannot run, unless a reason is already known.
+// Warn records why a signature cannot run, unless a reason is already known. Init calls, which have no name, get no warning.
 func (v *Version) Warn(signature string, err error) {
-	if !slices.ContainsFunc(v.Warnings, func(w Warning) bool { return w.Signature == signature }) {
+	if signature != "" && !slices.ContainsFunc(v.Warnings, func(w Warning) bool { return w.Signature == signature }) {
 		v.Warnings = append(v.Warnings, Warning{Signature: signature, Error: status.From(err)})
 	}
 }
@@ -153,4 +153,12 @@ type Manifest struct {
 	Functions   int    `msgpack:"functions"`
 	FileBytes   int64  `msgpack:"file_bytes"`
 	WeightBytes int64  `msgpack:"weight_bytes"`
+}
+
+// InitCalls returns Init as calls.
+func (m *Manifest) InitCalls() (calls []Signature) {
+	for _, targets := range m.Init {
+		calls = append(calls, Signature{Targets: targets})
+	}
+	return calls
 }

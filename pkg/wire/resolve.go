@@ -118,8 +118,7 @@ func (m *Manifest) ExplainInputs(call *Call, resolved *Signature, cause error) e
 	}
 	var wanted []string
 	for _, input := range base.Inputs {
-		shape := graph.PartialShape{UnknownRank: input.UnknownRank, Dims: input.Shape}
-		wanted = append(wanted, fmt.Sprintf("%q (%s%v)", input.Name, input.DType, shape))
+		wanted = append(wanted, fmt.Sprintf("%q (%s%v)", input.Name, input.DType, input.partialShape()))
 	}
 	missing, unknown := lacking(base.Inputs, resolved.Inputs), lacking(resolved.Inputs, base.Inputs)
 	if len(missing)+len(unknown) == 0 {

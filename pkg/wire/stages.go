@@ -26,6 +26,13 @@ type PlanRequest struct {
 	Refusal  []byte `msgpack:"refusal"`
 }
 
+// Planned is the artefact that a PlanRequest makes.
+type Planned struct {
+	Plan []byte `msgpack:"plan"`
+	// Lowerings has an entry for each of the plan's device fragments, with a Spec if the request decides its shapes.
+	Lowerings []LowerRequest `msgpack:"lowerings"`
+}
+
 // LowerRequest asks a lowerer for the program that runs a stored fragment on the shapes of an encoded spec.
 type LowerRequest struct {
 	Envelope `msgpack:",inline"`

@@ -1,0 +1,184 @@
+// Package clusterer is the service that cuts graphs into plans and fragments. It plans a model's
+// signatures when it is loaded, and any other call when an executor first meets it.
+//
+// This package is internal to Trestle and may change in any release.
+package clusterer
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/internal/span"
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/cluster"
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+const (
+	requestLimit = 64
+	// eagerFragments bounds what a load waits for. Any more are compiled at their first call.
+	eagerFragments = 256
+)
+
+type clusterer struct {
+	conn  *bus.Conn
+	store *store.Store
+}
+
+// Start runs the service until the connection is drained or closed.
+func Start(ctx context.Context, conn *bus.Conn, s *store.Store) error {
+	c := &clusterer{conn: conn, store: s}
+	return errors.Join(
+		conn.Serve(bus.Endpoint{Name: "plan request", Subject: wire.Channels(wire.Clusterer), Limit: requestLimit, Handle: c.answer}),
+		conn.Serve(bus.Endpoint{Name: "explain", Subject: wire.ExplainPrefix + ">", Limit: requestLimit, Handle: c.explain}),
+		s.Work(ctx, store.Stage{Name: "graph", Limit: runtime.GOMAXPROCS(0), Run: c.load}))
+}
+
+// load plans a new version's init ops and signatures, and sends their fragments to the lowerers.
+func (c *clusterer) load(ctx context.Context, task *wire.Task, version *wire.Version) error {
+	manifest, err := store.Load[wire.Manifest](ctx, c.store, version.Manifest)
+	if err != nil {
+		return err
+	}
+	loadGraph := c.graphLoader(ctx, version.Graph)
+	g, err := loadGraph()
+	if err != nil {
+		return err
+	}
+	var tasks []wire.Task
+	var warnings []wire.Warning
+	// A call that cannot be planned is only a warning here. If it is an init op, the executor fails the load.
+	for _, call := range slices.Concat(manifest.Signatures, manifest.InitCalls()) {
+		planned, err := c.plannedFor(ctx, version.PlanRequest(&call), loadGraph)
+		if ctx.Err() != nil || status.CodeOf(err).Retryable() {
+			return errors.Join(err, ctx.Err())
+		}
+		if err != nil {
+			warnings = append(warnings, wire.Warning{Signature: call.Name, Error: status.From(err).InStage(wire.Clusterer)})
+			continue
+		}
+		for _, lowering := range planned.Lowerings {
+			tasks = append(tasks, wire.Task{Signature: call.Name, Lower: lowering})
+		}
+	}
+	// The lowerer is what sends a job on, so even one with nothing to compile has a task.
+	tasks = append(tasks, wire.Task{})[:min(max(len(tasks), 1), eagerFragments)]
+	version, err = c.store.Advance(ctx, task, wire.Clustering, func(v *wire.Version) {
+		v.State, v.Unsupported, v.Fragments = wire.Lowering, cluster.Unsupported(g), len(tasks)
+		for channel := range tasks {
+			v.Pending = append(v.Pending, channel)
+		}
+		for _, warning := range warnings {
+			v.Warn(warning.Signature, warning.Error)
+		}
+	})
+	if version == nil {
+		return err
+	}
+	return c.send(ctx, task, tasks, version.Pending)
+}
+
+// send queues the tasks that are pending: all of them, unless this is a repeat of the stage.
+func (c *clusterer) send(ctx context.Context, job *wire.Task, tasks []wire.Task, pending []int) error {
+	for _, channel := range pending {
+		var task wire.Task
+		if channel < len(tasks) { // another release may have cut the graph differently
+			task = tasks[channel]
+		}
+		task.Model, task.Job, task.Channel = job.Model, job.Job, channel
+		if err := c.conn.Enqueue(ctx, wire.Lowerer, &task); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// answer makes a plan that an executor needs for a call.
+func (c *clusterer) answer(ctx context.Context, message *bus.Message) (wire.Answer, error) {
+	var request wire.PlanRequest
+	if err := wire.Decode(message.Body, &request); err != nil {
+		return nil, err
+	}
+	planned, err := c.plan(ctx, &request, c.graphLoader(ctx, request.Graph))
+	return &wire.Artefact{Data: planned}, err
+}
+
+func (c *clusterer) graphLoader(ctx context.Context, key string) func() (*graph.Graph, error) {
+	return sync.OnceValues(func() (*graph.Graph, error) { return store.Load[graph.Graph](ctx, c.store, key) })
+}
+
+func (c *clusterer) plannedFor(ctx context.Context, request *wire.PlanRequest, loadGraph func() (*graph.Graph, error)) (*wire.Planned, error) {
+	encoded, err := c.plan(ctx, request, loadGraph)
+	if err != nil {
+		return nil, err
+	}
+	planned := new(wire.Planned)
+	return planned, codec.Unmarshal(encoded, planned)
+}
+
+// plan returns an encoded wire.Planned, whose fragments are in the store.
+func (c *clusterer) plan(ctx context.Context, request *wire.PlanRequest, loadGraph func() (*graph.Graph, error)) (planned []byte, err error) {
+	ctx, planning := span.Start(ctx, "plan")
+	defer func() { span.End(planning, err) }()
+	if request.Call != nil {
+		planning.SetAttributes(attribute.String("trestle.signature", request.Call.Name))
+	}
+	return c.store.Once(ctx, request, func() ([]byte, error) {
+		result, err := c.cut(ctx, request, loadGraph)
+		if err != nil {
+			return nil, err
+		}
+		return c.save(ctx, result)
+	})
+}
+
+func (c *clusterer) cut(ctx context.Context, request *wire.PlanRequest, loadGraph func() (*graph.Graph, error)) (*cluster.Result, error) {
+	if request.Call != nil {
+		g, err := loadGraph()
+		if err != nil {
+			return nil, err
+		}
+		return cluster.Build(ctx, g, request.Call.Graph(), cluster.Options{Host: request.Host})
+	}
+	var refusal op.Refusal
+	if err := codec.Unmarshal(request.Refusal, &refusal); err != nil {
+		return nil, err
+	}
+	fragment, err := store.Load[graph.Fragment](ctx, c.store, request.Fragment)
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Split(ctx, fragment, &refusal)
+}
+
+func (c *clusterer) save(ctx context.Context, result *cluster.Result) (_ []byte, err error) {
+	var planned wire.Planned
+	if planned.Plan, err = codec.Marshal(result.Plan); err != nil {
+		return nil, err
+	}
+	for i, fragment := range result.Fragments {
+		var lowering wire.LowerRequest
+		if lowering.Fragment, err = c.store.Put(ctx, fragment); err != nil {
+			return nil, err
+		}
+		if spec := result.Specs[i]; spec != nil {
+			if lowering.Spec, err = codec.Marshal(spec); err != nil {
+				return nil, err
+			}
+		}
+		if !result.Plan.Fragments[i].Host {
+			planned.Lowerings = append(planned.Lowerings, lowering)
+		}
+	}
+	return codec.Marshal(&planned)
+}

@@ -1,0 +1,101 @@
+// Package executor is the service that answers calls. Any executor loads any model when it is first
+// asked for it; a model whose state has been written is called on the one executor that holds that state.
+//
+// This package is internal to Trestle and may change in any release.
+package executor
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/device"
+	"github.com/trestle-ml/trestle/pkg/interp"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+const (
+	// callLimit is how many calls may be running or waiting to.
+	callLimit = 1024
+	// callsPerCore lets other calls use a core while one waits for the host or for a program.
+	callsPerCore = 8
+)
+
+// Config says what an executor does.
+type Config struct {
+	// ID is a subject token that no other executor has or has had.
+	ID     string
+	Device device.Device
+	// Calls makes it take loads and calls. HostWork makes it run host fragments, its own and those of other executors.
+	Calls, HostWork bool
+}
+
+// Executor is a running executor.
+type Executor struct {
+	Config
+	conn     *bus.Conn
+	store    *store.Store
+	view     *store.View
+	pipeline *pipeline
+	runtime  *interp.Runtime
+	// slots holds a token for each running call.
+	slots chan struct{}
+	// background counts the instances that are loading.
+	background sync.WaitGroup
+
+	mu        sync.Mutex
+	instances map[string]*instance // by job
+}
+
+// Start runs the service until the connection is drained or closed. Call Close after that, even if Start fails.
+func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (e *Executor, err error) {
+	e = &Executor{
+		Config: config, conn: conn, store: s, instances: map[string]*instance{},
+		pipeline: &pipeline{Store: s, conn: conn, target: config.Device.Target()},
+		slots:    make(chan struct{}, callsPerCore*runtime.GOMAXPROCS(0)),
+	}
+	running := interp.Config{Device: config.Device, Pipeline: e.pipeline, Logger: conn.Logger}
+	if !config.HostWork {
+		running.Hosts = e.pipeline
+	}
+	e.runtime = interp.NewRuntime(running)
+	if config.HostWork {
+		err = conn.Serve(bus.Endpoint{Name: "host compute", Subject: wire.Channels(wire.Host), Limit: callLimit, Handle: e.answerHost})
+	}
+	if err != nil || !config.Calls {
+		return e, err
+	}
+	if e.view, err = s.View(e.sweep); err != nil {
+		return e, err
+	}
+	return e, errors.Join(
+		e.serveCalls(wire.RunPrefix),
+		e.serveCalls(ownerPrefix(e.ID)),
+		s.Work(ctx, store.Stage{Name: "plan", Limit: runtime.GOMAXPROCS(0), Run: e.load}))
+}
+
+// Close frees every model. The connection must have been closed, so that no call is running.
+func (e *Executor) Close() error {
+	e.mu.Lock()
+	instances := e.instances
+	e.instances = map[string]*instance{}
+	e.mu.Unlock()
+	for _, in := range instances {
+		in.release()
+	}
+	e.background.Wait()
+	return e.runtime.Close()
+}
+
+// answerHost runs a host fragment for an executor that has only the device role.
+func (e *Executor) answerHost(ctx context.Context, message *bus.Message) (wire.Answer, error) {
+	var request wire.HostRequest
+	if err := wire.Decode(message.Body, &request); err != nil {
+		return nil, err
+	}
+	retvals, err := e.runtime.RunHost(ctx, request.Fragment, request.Args)
+	return &wire.HostResult{Retvals: retvals}, err
+}

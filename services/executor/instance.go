@@ -1,0 +1,176 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/internal/span"
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/interp"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// initTime bounds a model's restore and init ops.
+const initTime = 10 * time.Minute
+
+// instance is one version of a model, loaded in this executor.
+type instance struct {
+	name string
+	// version is the record as it was at loading, for the fields that never change.
+	version *wire.Version
+	// serving is the number of the version that was serving when the instance was made.
+	serving int
+	// users counts the calls, the loading goroutine, and the executor's table while it lists the instance.
+	users atomic.Int32
+	abort context.CancelFunc
+
+	// loaded is closed once the next three fields are set.
+	loaded   chan struct{}
+	err      error
+	manifest *wire.Manifest
+	model    *interp.Model
+
+	mu     sync.Mutex
+	routes map[string]*route
+}
+
+func (in *instance) release() {
+	if in.users.Add(-1) == 0 && in.model != nil {
+		_ = in.model.Close() // nobody is left to tell
+	}
+}
+
+// acquire returns a version's instance, loaded and initialised. The caller must release it.
+func (e *Executor) acquire(ctx context.Context, model *wire.Model, version *wire.Version) (*instance, error) {
+	e.mu.Lock()
+	in := e.instances[version.Job]
+	if in == nil && version.Owner == e.ID { // the claim came just as a newer version displaced this one
+		e.mu.Unlock()
+		return nil, stateLost(model.Name, version.Number)
+	}
+	if in == nil {
+		in = e.startLoading(ctx, model, version)
+	}
+	in.users.Add(1)
+	e.mu.Unlock()
+
+	select {
+	case <-in.loaded:
+	default:
+		select {
+		case <-in.loaded:
+		case <-ctx.Done():
+			in.release()
+			return nil, bus.Ended(ctx, fmt.Sprintf("model %q to load", model.Name))
+		}
+	}
+	if in.err != nil {
+		in.release()
+		return nil, in.err
+	}
+	return in, nil
+}
+
+// startLoading lists a new instance, under the executor's lock. It loads in the background, so that
+// a caller with a short deadline does not spoil the load for the next.
+func (e *Executor) startLoading(ctx context.Context, model *wire.Model, version *wire.Version) *instance {
+	in := &instance{name: model.Name, version: version, serving: model.Serving, loaded: make(chan struct{}), routes: map[string]*route{}}
+	in.users.Store(2)
+	e.instances[version.Job] = in
+	ctx, in.abort = context.WithTimeout(trace.ContextWithSpan(e.conn.Context(), trace.SpanFromContext(ctx)), initTime)
+	e.background.Go(func() {
+		defer in.release()
+		defer in.abort()
+		ctx, loading := span.Start(ctx, "load model")
+		if in.err = e.initialise(ctx, in); in.err != nil {
+			e.drop(in)
+		}
+		span.End(loading, in.err)
+		close(in.loaded)
+		// The model may have been unloaded just before the instance was listed.
+		e.sweep(in.name)
+	})
+	return in
+}
+
+func (e *Executor) initialise(ctx context.Context, in *instance) (err error) {
+	defer status.Recover(&err)
+	if in.manifest, err = store.Load[wire.Manifest](ctx, e.store, in.version.Manifest); err != nil {
+		return err
+	}
+	var assets []graph.Asset
+	if err := codec.Unmarshal(in.manifest.Assets, &assets); err != nil {
+		return err
+	}
+	in.model = e.runtime.NewModel(assets)
+	for _, call := range in.manifest.InitCalls() {
+		_, runner, err := e.prepare(ctx, in, &call)
+		if err == nil {
+			_, err = runner.Run(ctx, nil, interp.RunOptions{})
+		}
+		if err != nil {
+			return fmt.Errorf("initialising the model: %w", err)
+		}
+	}
+	return nil
+}
+
+// prepare gets a call's plan and makes it runnable.
+func (e *Executor) prepare(ctx context.Context, in *instance, call *wire.Signature) (*graph.Plan, *interp.Runner, error) {
+	plan, err := e.pipeline.plan(ctx, 0, in.version.PlanRequest(call))
+	if err != nil {
+		return nil, nil, err
+	}
+	runner, err := in.model.Load(ctx, plan)
+	return plan, runner, err
+}
+
+// drop takes an instance off the list. It is freed when its last call returns.
+func (e *Executor) drop(in *instance) {
+	e.mu.Lock()
+	listed := e.instances[in.version.Job] == in
+	if listed {
+		delete(e.instances, in.version.Job)
+	}
+	e.mu.Unlock()
+	if listed {
+		in.abort()
+		in.release()
+	}
+}
+
+// sweep drops the instances of a model, or of all for "", that the catalogue no longer calls for.
+func (e *Executor) sweep(name string) {
+	var candidates []*instance
+	e.mu.Lock()
+	for _, in := range e.instances {
+		if name == "" || in.name == name {
+			candidates = append(candidates, in)
+		}
+	}
+	e.mu.Unlock()
+	for _, in := range candidates {
+		if model, err := e.store.Model(e.conn.Context(), in.name); err == nil && !e.wanted(in, model) {
+			e.drop(in)
+		}
+	}
+}
+
+// wanted reports whether to keep an instance. An old version is dropped when another starts serving, and
+// loaded again if a call names it; but written state is never dropped, as it could not be loaded again.
+func (e *Executor) wanted(in *instance, model *wire.Model) bool {
+	version := model.Job(in.version.Job)
+	if version == nil || version.State == wire.Failed {
+		return false
+	}
+	return version.Number >= model.Serving || version.State != wire.Ready || version.Owner == e.ID || in.serving == model.Serving
+}

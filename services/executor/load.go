@@ -1,0 +1,90 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// load is the last stage of a submission: it initialises the version here, checks its signatures, and makes it ready.
+func (e *Executor) load(ctx context.Context, task *wire.Task, version *wire.Version) error {
+	model := &wire.Model{Name: task.Model}
+	in, err := e.acquire(ctx, model, version)
+	if err != nil {
+		return err
+	}
+	defer in.release()
+	problems := map[string]error{}
+	for i := range in.manifest.Signatures {
+		signature := &in.manifest.Signatures[i]
+		if slices.ContainsFunc(version.Warnings, func(w wire.Warning) bool { return w.Signature == signature.Name }) {
+			continue
+		}
+		problem := e.check(ctx, in, signature)
+		if ctx.Err() != nil || status.CodeOf(problem).Retryable() {
+			return errors.Join(problem, ctx.Err())
+		}
+		problems[signature.Name] = problem
+	}
+	result, err := e.makeSubmittedCall(ctx, model, version)
+	if err != nil {
+		return err
+	}
+	_, err = e.store.Advance(ctx, task, wire.Initialising, func(v *wire.Version) {
+		v.State, v.Result = wire.Ready, result
+		for _, signature := range in.manifest.Signatures {
+			if problem := problems[signature.Name]; problem != nil {
+				v.Warn(signature.Name, status.From(problem).InStage(wire.Executor))
+			}
+		}
+	})
+	return err
+}
+
+// check readies a signature, and returns why it cannot run. Missing state does not fail the load,
+// since other signatures may not need it, and one of them may be what supplies it.
+func (e *Executor) check(ctx context.Context, in *instance, signature *wire.Signature) error {
+	call := &wire.Call{Signature: signature.Name, Inputs: wire.Tensors{}}
+	for _, input := range signature.Inputs {
+		call.Inputs[input.Name] = nil
+	}
+	r, err := e.route(ctx, in, call)
+	if err != nil {
+		return err
+	}
+	if missing := in.model.Missing(r.plan); len(missing) > 0 {
+		const shown = 20
+		if len(missing) > shown {
+			missing = append(missing[:shown:shown], "more")
+		}
+		return status.Errorf(status.FailedPrecondition, "nothing has given a value to %s", strings.Join(missing, ", ")).
+			WithHint("run the model's initialiser first, or save it with its variables")
+	}
+	return nil
+}
+
+// makeSubmittedCall makes the call that came with a submission, if one did, and returns the key of its result.
+func (e *Executor) makeSubmittedCall(ctx context.Context, model *wire.Model, version *wire.Version) (string, error) {
+	if version.Call == "" {
+		return "", nil
+	}
+	call, err := store.Load[wire.Call](ctx, e.store, version.Call)
+	if err != nil {
+		return "", err
+	}
+	bounded, cancel := context.WithTimeout(ctx, initTime)
+	defer cancel()
+	result, err := e.call(bounded, model, version, call)
+	if err == nil {
+		var key string
+		if key, err = e.store.Save(ctx, result); err == nil {
+			return key, nil
+		}
+	}
+	return e.store.Save(ctx, &wire.Result{Reply: wire.Reply{Error: status.From(err).InStage(wire.Executor)}})
+}

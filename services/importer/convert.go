@@ -1,0 +1,167 @@
+package importer
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"io/fs"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/internal/span"
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/tffile"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// artefacts holds the keys of what an import stored.
+type artefacts struct{ graph, manifest, call string }
+
+// convert turns a submission's files into a graph, and stores it with the files that it reads from.
+func (im *importer) convert(ctx context.Context, s *submission) (keys artefacts, err error) {
+	ctx, importing := span.Start(ctx, "import", attribute.String("trestle.model", s.Model))
+	defer func() { span.End(importing, err) }()
+	files := &fileSet{store: im.store}
+	defer files.tidy(ctx)
+
+	manifest := &wire.Manifest{Envelope: wire.Envelope{Format: wire.Format}}
+	var named []tffile.File
+	for _, file := range s.Files {
+		blob, err := files.open(ctx, file, len(s.Files) == 1)
+		if err != nil {
+			return keys, err
+		}
+		named = append(named, tffile.File{Name: file.Path, Blob: blob})
+		manifest.FileBytes += blob.Size
+	}
+	g, err := tffile.Import(ctx, named, tffile.Options{Tags: s.Tags, Derive: files.derive})
+	if err != nil {
+		return keys, err
+	}
+	ranges := rangesOf(g)
+	if err := files.keep(ctx, ranges); err != nil {
+		return keys, err
+	}
+	if err := describe(manifest, g, ranges); err != nil {
+		return keys, err
+	}
+	if keys.graph, err = im.store.Save(ctx, g); err != nil {
+		return keys, err
+	}
+	if keys.manifest, err = im.store.Save(ctx, manifest); err != nil || s.Call == nil {
+		return keys, err
+	}
+	keys.call, err = im.store.Save(ctx, s.Call)
+	return keys, err
+}
+
+func describe(manifest *wire.Manifest, g *graph.Graph, ranges map[graph.Range]bool) (err error) {
+	manifest.Init, manifest.Nodes, manifest.Functions = g.Init, len(g.Nodes), len(g.Functions)
+	for _, function := range g.Functions {
+		manifest.Nodes += len(function.Nodes)
+	}
+	for i := range g.Signatures {
+		manifest.Signatures = append(manifest.Signatures, wire.SignatureOf(&g.Signatures[i]))
+	}
+	for stored := range ranges {
+		manifest.WeightBytes += stored.Size
+	}
+	manifest.Assets, err = codec.Marshal(g.Assets)
+	return err
+}
+
+// rangesOf returns every run of stored bytes that a graph refers to.
+func rangesOf(g *graph.Graph) map[graph.Range]bool {
+	ranges := map[graph.Range]bool{}
+	var visit func(graph.Attrs)
+	visit = func(attrs graph.Attrs) {
+		for i := range attrs {
+			for _, constant := range attrs[i].Constants {
+				if constant.Weight != nil {
+					ranges[*constant.Weight] = true
+				}
+			}
+			for _, function := range attrs[i].Funcs {
+				visit(function.Attrs)
+			}
+		}
+	}
+	for _, function := range append([]graph.Function{{Nodes: g.Nodes}}, g.Functions...) {
+		visit(function.Defaults)
+		visit(function.Attrs)
+		for i := range function.Nodes {
+			visit(function.Nodes[i].Attrs)
+		}
+	}
+	for _, asset := range g.Assets {
+		ranges[asset.Data] = true
+	}
+	return ranges
+}
+
+// fileSet is the objects that one import reads.
+type fileSet struct {
+	store   *store.Store
+	objects []*store.Object
+	// own names those that the import uploaded itself.
+	own []string
+}
+
+// open returns a submitted file as a blob. A lone file needs no path.
+func (f *fileSet) open(ctx context.Context, file wire.File, lone bool) (tffile.Blob, error) {
+	switch {
+	case !lone && (!fs.ValidPath(file.Path) || file.Path == "."):
+		return tffile.Blob{}, status.Invalidf("a file's path must lie below the model's folder, got %q", file.Path)
+	case file.Object == "":
+		return f.derive(ctx, bytes.NewReader(file.Data))
+	case file.Data != nil:
+		return tffile.Blob{}, status.Invalidf("the file %q has both data and an object", file.Path)
+	}
+	return f.openObject(ctx, file.Object)
+}
+
+func (f *fileSet) derive(ctx context.Context, content io.Reader) (tffile.Blob, error) {
+	name, err := f.store.Upload(ctx, content)
+	if err != nil {
+		return tffile.Blob{}, err
+	}
+	f.own = append(f.own, name)
+	return f.openObject(ctx, name)
+}
+
+func (f *fileSet) openObject(ctx context.Context, name string) (tffile.Blob, error) {
+	object, err := f.store.OpenObject(ctx, name)
+	if err != nil {
+		return tffile.Blob{}, err
+	}
+	f.objects = append(f.objects, object)
+	return tffile.Blob{Hash: object.Hash, Size: object.Size, Data: object}, nil
+}
+
+// keep checks every object, and commits those that hold one of the ranges.
+func (f *fileSet) keep(ctx context.Context, ranges map[graph.Range]bool) error {
+	needed := map[string]bool{}
+	for stored := range ranges {
+		needed[stored.Blob] = true
+	}
+	for _, object := range f.objects {
+		err := object.Verify()
+		if err == nil && needed[object.Hash] {
+			err = object.Commit(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tidy removes the import's own uploads that were not committed.
+func (f *fileSet) tidy(ctx context.Context) {
+	for _, name := range f.own {
+		f.store.Discard(ctx, name)
+	}
+}

@@ -1,0 +1,154 @@
+// Package importer is the service that takes models in. It turns their files into a graph, and
+// answers whoever waits for the load.
+//
+// This package is internal to Trestle and may change in any release.
+package importer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// waiterLimit is how many requests may be waiting for their loads.
+const waiterLimit = 1024
+
+type importer struct {
+	conn  *bus.Conn
+	store *store.Store
+}
+
+// Start runs the service until the connection is drained or closed.
+//
+// A request to the intake subject arrives twice: from the queue, which has lost its reply subject, and
+// directly. All the work is done on the first copy. The second only waits for the outcome, and answers.
+func Start(ctx context.Context, conn *bus.Conn, s *store.Store) error {
+	im := &importer{conn: conn, store: s}
+	return errors.Join(
+		conn.Serve(bus.Endpoint{Name: "intake request", Subject: wire.Intake, Limit: waiterLimit, Handle: im.answer}),
+		conn.Consume(ctx, bus.Worker{Name: "model", Limit: runtime.GOMAXPROCS(0), Handle: im.load, Fail: im.fail}))
+}
+
+// submission is a message to the intake subject, in either of its forms.
+type submission struct {
+	wire.Submission
+	// bare is set if the message was just a model's file.
+	bare bool
+	// digest is the same for both copies of a request.
+	digest string
+}
+
+// parse returns a submission even with an error, so that the error can be answered in kind.
+func parse(message *bus.Message) (*submission, error) {
+	name, hash := message.Headers.Get(wire.ModelHeader), codec.Hash(message.Body)
+	s := &submission{digest: codec.Hash([]byte(hash + name))}
+	// Files of other frameworks can start as a msgpack map does, but are not one from end to end.
+	if s.bare = wire.EncodingOf(message.Body) != wire.Msgpack || codec.Unmarshal(message.Body, &wire.Envelope{}) != nil; s.bare {
+		s.Files = []wire.File{{Data: message.Body}}
+	} else if err := wire.Decode(message.Body, &s.Submission); err != nil {
+		return s, err
+	}
+	if s.Model == "" {
+		s.Model = name
+	}
+	if s.Model == "" {
+		s.Model = "model-" + hash[:12]
+	}
+	switch {
+	case message.Headers.Get(wire.PartsHeader) != "":
+		return s, status.Invalidf("a submission must fit in one message").WithHint("upload the files as objects, and name them in it")
+	case s.Job != "" && !wire.IsToken(s.Job):
+		return s, status.Invalidf("a job takes up to 64 letters, digits, '-' and '_', got %q", s.Job)
+	case len(s.Files) == 0:
+		return s, status.Invalidf("the submission has no files")
+	}
+	return s, wire.CheckName(s.Model)
+}
+
+// queued parses a message from the queue, and gives it a job that is the same on each delivery.
+func queued(message *bus.Message) (*submission, error) {
+	s, err := parse(message)
+	if !wire.IsToken(s.Job) {
+		s.Job = codec.Hash(fmt.Append(nil, s.digest, message.Sequence, message.Stored.UnixNano()))[:26]
+	}
+	return s, err
+}
+
+func (s *submission) task() *wire.Task { return &wire.Task{Model: s.Model, Job: s.Job} }
+
+// enter adds the submission's version to the catalogue, unless an earlier delivery did.
+func (im *importer) enter(ctx context.Context, s *submission) (*wire.Version, error) {
+	model, err := im.store.Update(ctx, s.Model, func(model *wire.Model) bool {
+		if model.Job(s.Job) != nil {
+			return false
+		}
+		now := time.Now()
+		model.Add(&wire.Version{
+			Job: s.Job, State: wire.Importing, Submitted: now, Changed: now, TraceID: telemetry.TraceID(ctx), Digest: s.digest, Host: s.Host,
+		})
+		return true
+	})
+	return model.Job(s.Job), err
+}
+
+// load imports a submission and sends its graph to the clusterer.
+func (im *importer) load(ctx context.Context, message *bus.Message) error {
+	s, err := queued(message)
+	if err != nil {
+		return err
+	}
+	version, err := im.enter(ctx, s)
+	if err != nil {
+		return err
+	}
+	if version.State == wire.Importing {
+		keys, err := im.convert(ctx, s)
+		if err != nil {
+			return err
+		}
+		version, err = im.store.Advance(ctx, s.task(), wire.Importing, func(v *wire.Version) {
+			v.State, v.Graph, v.Manifest, v.Call = wire.Clustering, keys.graph, keys.manifest, keys.call
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if version != nil && version.State == wire.Clustering {
+		if err := im.conn.Enqueue(ctx, wire.Clusterer, s.task()); err != nil {
+			return err
+		}
+	}
+	im.tidy(ctx, s)
+	return nil
+}
+
+// fail records why a submission was dropped, if it has a name to record that under.
+func (im *importer) fail(ctx context.Context, message *bus.Message, cause *status.Error) error {
+	s, _ := queued(message) // its error may be the cause
+	if _, err := im.enter(ctx, s); err != nil {
+		return err
+	}
+	if err := im.store.Fail(ctx, s.task(), cause); err != nil {
+		return err
+	}
+	im.tidy(ctx, s)
+	return nil
+}
+
+// tidy removes the uploads that no graph reads from: archives, and second copies of what the store already had.
+func (im *importer) tidy(ctx context.Context, s *submission) {
+	for _, file := range s.Files {
+		if file.Object != "" {
+			im.store.Discard(ctx, file.Object)
+		}
+	}
+}

@@ -1,0 +1,98 @@
+// Package lowerer is the service that compiles fragments into programs: at load those whose shapes
+// the signature decides, and any other when an executor first meets its shapes.
+//
+// This package is internal to Trestle and may change in any release.
+package lowerer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/internal/span"
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/lower"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+const requestLimit = 256
+
+type lowerer struct {
+	conn   *bus.Conn
+	store  *store.Store
+	target string
+}
+
+// Start runs the service until the connection is drained or closed. Loads are compiled for the given target;
+// an executor that has another asks for its own programs.
+func Start(ctx context.Context, conn *bus.Conn, s *store.Store, target string) error {
+	l := &lowerer{conn: conn, store: s, target: target}
+	return errors.Join(
+		conn.Serve(bus.Endpoint{Name: "program request", Subject: wire.Channels(wire.Lowerer), Limit: requestLimit, Handle: l.answer}),
+		s.Work(ctx, store.Stage{Name: "fragment", Limit: runtime.GOMAXPROCS(0), Run: l.load}))
+}
+
+// load compiles one fragment of a new version. The lowerer that finishes the last sends the job on.
+func (l *lowerer) load(ctx context.Context, task *wire.Task, _ *wire.Version) error {
+	var failure error
+	if task.Lower.Spec != nil {
+		if _, failure = l.compile(ctx, &task.Lower); ctx.Err() != nil || status.CodeOf(failure).Retryable() {
+			return errors.Join(failure, ctx.Err())
+		}
+	}
+	version, err := l.store.Advance(ctx, task, wire.Lowering, func(v *wire.Version) {
+		if failure != nil {
+			v.Warn(task.Signature, status.From(failure).InStage(wire.Lowerer))
+		}
+		if v.Pending = slices.DeleteFunc(v.Pending, func(channel int) bool { return channel == task.Channel }); len(v.Pending) == 0 {
+			v.State = wire.Initialising
+		}
+	})
+	if version == nil || version.State != wire.Initialising {
+		return err
+	}
+	return l.conn.Enqueue(ctx, wire.Executor, &wire.Task{Model: task.Model, Job: task.Job})
+}
+
+// answer compiles a program that an executor needs for a call.
+func (l *lowerer) answer(ctx context.Context, message *bus.Message) (wire.Answer, error) {
+	var request wire.LowerRequest
+	if err := wire.Decode(message.Body, &request); err != nil {
+		return nil, err
+	}
+	outcome, err := l.compile(ctx, &request)
+	return &wire.Artefact{Data: outcome}, err
+}
+
+// compile returns an encoded lower.Outcome.
+func (l *lowerer) compile(ctx context.Context, request *wire.LowerRequest) (encoded []byte, err error) {
+	request.Target = cmp.Or(request.Target, l.target)
+	ctx, compiling := span.Start(ctx, "compile fragment",
+		attribute.String("trestle.fragment", request.Fragment), attribute.String("trestle.target", request.Target), attribute.Bool("trestle.cached", true))
+	defer func() { span.End(compiling, err) }()
+	return l.store.Once(ctx, request, func() (_ []byte, err error) {
+		defer status.Recover(&err)
+		compiling.SetAttributes(attribute.Bool("trestle.cached", false))
+		var spec graph.Spec
+		if err := codec.Unmarshal(request.Spec, &spec); err != nil {
+			return nil, err
+		}
+		fragment, err := store.Load[graph.Fragment](ctx, l.store, request.Fragment)
+		if err != nil {
+			return nil, err
+		}
+		outcome, err := lower.Compile(ctx, fragment, &spec, lower.Options{Target: request.Target})
+		if err != nil {
+			return nil, err
+		}
+		return codec.Marshal(outcome)
+	})
+}
