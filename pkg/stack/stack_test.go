@@ -1,0 +1,133 @@
+package stack_test
+
+import (
+	"bytes"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/trestle-ml/trestle/internal/bustest"
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/stack"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+func start(t testing.TB, config stack.Config) *stack.Stack {
+	t.Helper()
+	s := bustest.Must(stack.Start(bustest.Context(t), config))(t)
+	t.Cleanup(func() { bustest.Check(t, s.Close()) })
+	return s
+}
+
+func load(t testing.TB, c *client.Client, name string, model []byte) *client.Model {
+	t.Helper()
+	return bustest.Must(c.Load(bustest.Context(t), name, client.Bytes(model), client.LoadOptions{}))(t)
+}
+
+func feed[T tensor.Element](values ...T) client.Call {
+	return client.Call{Inputs: map[string]*tensor.Tensor{"x": tensor.Vector(values...)}}
+}
+
+// wantY makes a call whose only output is a float32 tensor.
+func wantY(t testing.TB, c *client.Client, name string, call client.Call, want ...float32) {
+	t.Helper()
+	result := bustest.Must(c.Call(bustest.Context(t), name, call))(t)
+	if len(result.Outputs) != 1 {
+		t.Fatalf("got outputs %v, want one", result.Outputs)
+	}
+	for _, output := range result.Outputs {
+		if !slices.Equal(tensor.Data[float32](output), want) {
+			t.Fatalf("got %v, want %v", output, tensor.Vector(want...))
+		}
+	}
+}
+
+func TestCloseLeavesNothing(t *testing.T) {
+	scratch := t.TempDir()
+	t.Setenv("TMPDIR", scratch)
+	before := runtime.NumGoroutine()
+	s := start(t, stack.Config{})
+	load(t, s.Client(), "double", bustest.Scale(2, -1))
+	wantY(t, s.Client(), "double", feed[float32](1, 2), 2, 4)
+	if files := bustest.Must(os.ReadDir(scratch))(t); len(files) > 0 || s.URL() != "" {
+		t.Errorf("a private stack has files %v and the address %q", files, s.URL())
+	}
+	bustest.Check(t, s.Close())
+
+	defer func() {
+		if t.Failed() {
+			var stacks bytes.Buffer
+			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+			t.Log(&stacks)
+		}
+	}()
+	bustest.Eventually(t, "the goroutines to end", func() bool { return runtime.NumGoroutine() <= before })
+	_, err := s.Client().Call(bustest.Context(t), "double", feed[float32](1))
+	bustest.WantError(t, err, status.Canceled, "closed")
+}
+
+func TestDataOutlivesTheStack(t *testing.T) {
+	config := stack.Config{DataDir: filepath.Join(t.TempDir(), "new"), Listen: "127.0.0.1:0"}
+	first := start(t, config)
+	load(t, first.Client(), "offset", bustest.Offset(100))
+	bustest.Check(t, first.Close())
+
+	second := start(t, config)
+	outside := bustest.Must(client.Connect(bustest.Context(t), second.URL()))(t)
+	defer outside.Close()
+	wantY(t, outside, "offset", feed[float32](0), slices.Repeat([]float32{12.078431}, 100)...)
+}
+
+func TestBadConfigs(t *testing.T) {
+	taken := bustest.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer taken.Close()
+	file := filepath.Join(t.TempDir(), "file")
+	bustest.Check(t, os.WriteFile(file, nil, 0o600))
+	for word, c := range map[string]struct {
+		config stack.Config
+		code   status.Code
+	}{
+		"gateway":     {stack.Config{Services: []stack.Service{"gateway"}}, status.InvalidArgument},
+		"gpu":         {stack.Config{Role: "gpu"}, status.InvalidArgument},
+		"HOST:PORT":   {stack.Config{Listen: "4222"}, status.InvalidArgument},
+		"data folder": {stack.Config{Server: "nats://" + taken.Addr().String(), DataDir: file}, status.InvalidArgument},
+		"listen":      {stack.Config{Listen: taken.Addr().String()}, status.Unavailable},
+		"directory":   {stack.Config{DataDir: file}, status.Unavailable},
+	} {
+		_, err := stack.Start(bustest.Context(t), c.config)
+		bustest.WantError(t, err, c.code, word)
+	}
+}
+
+func TestDrainEndsReadiness(t *testing.T) {
+	s, ctx := start(t, stack.Config{}), bustest.Context(t)
+	bustest.Check(t, s.Ready(ctx))
+	bustest.Check(t, s.Drain(ctx))
+	bustest.WantError(t, s.Ready(ctx), status.Unavailable, "stopping")
+}
+
+func BenchmarkCall(b *testing.B) {
+	for name, length := range map[string]int{"tiny": 4, "600kB": 150_000} {
+		b.Run(name, func(b *testing.B) {
+			c, ctx := start(b, stack.Config{}).Client(), b.Context()
+			// Only the first element comes back, as an image model's reply is small too.
+			load(b, c, "m", append(bustest.Scale(2, length), strings.ReplaceAll(`
+				node { name: "zero" op: "Const" attr { key: "dtype" INT } attr { key: "value" value { tensor { dtype: DT_INT32 int_val: 0 } } } }
+				node { name: "first" op: "Gather" input: "y" input: "zero" attr { key: "Tindices" INT } attr { key: "Tparams" value { type: DT_FLOAT } } }`,
+				"INT", "value { type: DT_INT32 }")...))
+			call := feed(make([]float32, length)...)
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := c.Call(ctx, "m", call); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}
