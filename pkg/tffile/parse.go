@@ -1,7 +1,6 @@
 package tffile
 
 import (
-	"bytes"
 	"errors"
 	"math"
 	"strings"
@@ -79,11 +78,11 @@ func (im *importer) parseText(file section, shown string) (*tfproto.Graph, []*tf
 		return nil, nil, err
 	}
 	data = textfile.ToUTF8(data)
-	if bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("<")) > im.Limits.Messages {
-		return nil, nil, tooManyMessages(im.Limits.Messages)
+	if err := im.checkText(data); err != nil {
+		return nil, nil, notAModel(shown, err)
 	}
 	var text tfproto.TextFile
-	options := prototext.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: maxMessageDepth, Resolver: anyResolver{}}
+	options := prototext.UnmarshalOptions{DiscardUnknown: true, Resolver: anyResolver{}}
 	switch err := options.Unmarshal(data, &text); {
 	case err != nil:
 		// The library varies the space after its prefix on purpose.
@@ -94,6 +93,33 @@ func (im *importer) parseText(file section, shown string) (*tfproto.Graph, []*tf
 		return nil, nil, notAModel(shown, nil)
 	}
 	return &tfproto.Graph{Node: text.GetNode(), Library: text.GetLibrary(), Versions: text.GetVersions()}, text.GetMetaGraphs(), nil
+}
+
+// checkText applies the skimmer's limits to the text form. The parser's own limit on depth misses unknown fields.
+func (im *importer) checkText(text []byte) error {
+	messages, depth := 0, 0
+	var until byte // what ends the string or the comment that the scan is in
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case until != 0 && c == until:
+			until = 0
+		case until != 0 && until != '\n' && c == '\\':
+			i++
+		case until != 0:
+		case c == '"' || c == '\'':
+			until = c
+		case c == '#':
+			until = '\n'
+		case c == '}' || c == '>':
+			depth--
+		case c == '{' || c == '<':
+			messages, depth = messages+1, depth+1
+			if err := im.Limits.check(messages, depth); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // anyResolver finds the types of the messages that the text form spells out inside an Any. Only assets matter.

@@ -115,26 +115,33 @@ func topLevelFields(file section) map[protowire.Number]bool {
 // each large tensor's content in its stead. So a frozen graph's weights are never held in memory.
 type skimmer struct {
 	*wireReader
-	out             []byte
-	messages, limit int
+	out      []byte
+	messages int
+	limits   *Limits
 }
 
 func (im *importer) skim(file section, message protoreflect.MessageDescriptor) ([]byte, error) {
-	s := &skimmer{wireReader: newWireReader(file), limit: im.Limits.Messages}
+	s := &skimmer{wireReader: newWireReader(file), limits: &im.Limits}
 	err := s.fields(message, file.Size, 0)
 	return s.out, err
 }
 
-func tooManyMessages(limit int) error {
-	return status.Errorf(status.ResourceExhausted, "the graph has more than the limit of %d nodes, attributes and other parts", limit)
+// check bounds how many messages have been met, and how deep the latest lies.
+func (l *Limits) check(messages, depth int) error {
+	switch {
+	case messages > l.Messages:
+		return status.Errorf(status.ResourceExhausted, "the graph has more than the limit of %d nodes, attributes and other parts", l.Messages)
+	case depth > maxMessageDepth:
+		return status.Errorf(status.ResourceExhausted, "the graph's parts are nested more than the limit of %d deep", maxMessageDepth)
+	default:
+		return nil
+	}
 }
 
 func (s *skimmer) fields(message protoreflect.MessageDescriptor, end int64, depth int) error {
-	if s.messages++; s.messages > s.limit {
-		return tooManyMessages(s.limit)
-	}
-	if depth > maxMessageDepth {
-		return errors.New("messages are nested too deeply")
+	s.messages++
+	if err := s.limits.check(s.messages, depth); err != nil {
+		return err
 	}
 	declared, isTensor := message.Fields(), message.FullName() == tensorMessage
 	for s.at < end {

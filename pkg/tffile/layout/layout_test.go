@@ -1,0 +1,51 @@
+package layout
+
+import (
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+func TestFindsTheModel(t *testing.T) {
+	const model = "m/saved_model.pb m/fingerprint.pb m/.DS_Store m/variables/variables.index m/variables/._x m/assets/a/b m/assets.extra/c"
+	const wanted = "m/assets/a/b m/saved_model.pb m/variables/variables.index"
+	for _, c := range []struct{ files, name, want string }{
+		{model, "m", wanted},
+		{model + " __MACOSX/m/saved_model.pb frozen.pb", ".", wanted},
+		{model, "m/saved_model.pb", wanted},
+		{"9/saved_model.pb 00010/saved_model.pbtxt 11/half-copied", ".", "00010/saved_model.pbtxt"},
+		{"z/frozen.PB z/eval.pbtxt z/model.ckpt.index", ".", "z/frozen.PB"},
+		{"a/model", ".", "a/model"},
+		{"a.pb b.pb", "b.pb", "b.pb"},
+
+		{"a.pb b.pb", ".", "holds 2 models"},
+		{"a/saved_model.pb b/1/saved_model.pb", ".", "holds 2 models"},
+		{"graph.pbtxt model.ckpt.index", ".", "is a checkpoint"},
+		{"model.ckpt.index", "model.ckpt", "is a checkpoint"},
+		{model, "m/variables", "not its saved_model.pb"},
+		{"config.json model.weights.h5", ".", "Keras"},
+		{"model.json shard.bin", ".", "TensorFlow.js"},
+		{"a b", ".", "holds no saved_model.pb"},
+		{"a", "b", "no such file"},
+	} {
+		fsys := fstest.MapFS{}
+		for name := range strings.FieldsSeq(c.files) {
+			fsys[name] = &fstest.MapFile{}
+		}
+		root, files, err := find(fsys, c.name, c.name)
+		var got []string
+		for _, file := range files {
+			got = append(got, strings.TrimPrefix(root+"/"+file.Name, "./"))
+		}
+		if err == nil && strings.Join(got, " ") != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s in %s: got %v (%v), want %s", c.name, c.files, got, err, c.want)
+		}
+		if c.name != "." {
+			continue
+		}
+		archiveRoot, names, archiveErr := Choose(strings.Fields(c.files), c.name)
+		if archiveRoot != root || len(names) != len(files) || (archiveErr == nil) != (err == nil) {
+			t.Errorf("%s as an archive: got %s %v (%v)", c.files, archiveRoot, names, archiveErr)
+		}
+	}
+}
