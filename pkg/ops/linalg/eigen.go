@@ -17,8 +17,11 @@ func eigenShapes(_ *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
 	return []tensor.Shape{in[0][:1], in[0]}, checkSquare(in[0])
 }
 
-// mirrored returns the Hermitian matrix that the lower triangle stands for.
-func mirrored[T scalar](a matrix[T]) matrix[T] {
+// mirrored returns the Hermitian matrix that one triangle stands for: the lower, unless the node says otherwise.
+func mirrored[T scalar](k *op.Call, a matrix[T]) matrix[T] {
+	if k.Has("lower") && !k.Bool("lower") {
+		a = a.adjoint()
+	}
 	addScaled(a.lower().data, 1, a.adjoint().data)
 	for i := range a.rows {
 		a.row(i)[i] /= 2
@@ -26,8 +29,8 @@ func mirrored[T scalar](a matrix[T]) matrix[T] {
 	return a
 }
 
-func symmetricEigen(_ *op.Call, in []matrix[float64]) ([][]float64, error) {
-	a := mirrored(in[0])
+func symmetricEigen(k *op.Call, in []matrix[float64]) ([][]float64, error) {
+	a := mirrored(k, in[0])
 	var factors mat.EigenSym
 	if !a.finite() || !factors.Factorize(mat.NewSymDense(a.rows, a.data), true) {
 		return nil, errNotConverged()
@@ -52,7 +55,7 @@ func sortedEigen(values []complex128, vectors matrix[complex128], key func(compl
 }
 
 func hermitianEigen(k *op.Call, in []matrix[complex128]) ([][]complex128, error) {
-	a := mirrored(in[0])
+	a := mirrored(k, in[0])
 	vectors, err := factorSchur(k.Context, a)
 	values := a.diagonal()
 	for i, value := range values {

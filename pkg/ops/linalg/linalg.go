@@ -35,6 +35,8 @@ func Defs() []op.Def {
 			problem{1, luShapes, lu[float64], lu[complex128]}.def("Lu(input: T) -> (lu: T, p: output_idx_type) {T: inexact, output_idx_type: indices = int32}"),
 			problem{1, qrShapes, qr[float64], qr[complex128]}.def("Qr(input: T) -> (q: T, r: T) {full_matrices: bool = false, T: inexact}"),
 			problem{1, eigenShapes, nil, eigen}.def("Eig(input: T) -> (e: Tout, v: Tout) {compute_v: bool = true, T: inexact, Tout: complexes}"),
+			problem{1, eigenShapes, symmetricEigen, hermitianEigen}.def("XlaSelfAdjointEig(a: T) -> (w: T, v: T) {lower: bool, T: inexact}"),
+			problem{1, svdShapes, svd[float64], svd[complex128]}.def("XlaSvd(a: T) -> (s: T, u: T, v: T) {full_matrices: bool = true, T: inexact}"),
 			problem{1, squareShapes, nil, squareRoot}.def("MatrixSquareRoot" + unary + "}"),
 			problem{1, squareShapes, nil, logarithm}.def("MatrixLogarithm(input: T) -> (output: T) {T: complexes}"),
 			problem{1, squareShapes, exponential[float64], exponential[complex128]}.def("MatrixExponential" + unary + "}"),

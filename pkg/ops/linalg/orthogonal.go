@@ -107,7 +107,7 @@ type singular[T scalar] struct {
 }
 
 func svd[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
-	f, err := factorSVD(k.Context, in[0], k.Bool("full_matrices") && k.Bool("compute_uv"))
+	f, err := factorSVD(k.Context, in[0], k.Bool("full_matrices") && !omitted(k.Node, 1))
 	return [][]T{f.values, f.u.data, f.v.data}, err
 }
 

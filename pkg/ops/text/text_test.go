@@ -1,0 +1,49 @@
+package text
+
+import (
+	"math/rand"
+	"testing"
+	"unicode/utf8"
+)
+
+func TestCharacterClassesReplaceAsTheGeneralEngineDoes(t *testing.T) {
+	random, alphabet := rand.New(rand.NewSource(1)), []rune("ab ,é日\n")
+	for _, text := range []string{`[[:punct:]]`, `\s+`, `[^a-z]+`, `\pL`, `(?i)[É-Ê]`} {
+		p, err := compilePattern(text)
+		if err != nil || p.class == nil {
+			t.Fatalf("%s is not taken as a class, with error %v", text, err)
+		}
+		for range 200 {
+			subject := make([]rune, random.Intn(8))
+			for i := range subject {
+				subject[i] = alphabet[random.Intn(len(alphabet))]
+			}
+			if got, want := p.class.replace(string(subject), "<>"), p.first.ReplaceAllString(string(subject), "<>"); got != want {
+				t.Fatalf("%s turns %q into %q, want %q", text, string(subject), got, want)
+			}
+		}
+	}
+}
+
+func TestEveryDecoderGetsThroughAnyBytes(t *testing.T) {
+	random := rand.New(rand.NewSource(1))
+	for _, name := range []string{"UTF-8", "UTF-16", "UTF-32LE", "ascii", "Shift_JIS", "GB18030", "ISO-2022-JP", "cp1252"} {
+		found, err := findCharset(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for range 300 {
+			text, previous := make([]byte, random.Intn(9)), -1
+			random.Read(text)
+			err := (&reader{charset: found, policy: "replace", replacement: '?'}).read(string(text), func(r rune, at int) {
+				if !utf8.ValidRune(r) || at <= previous {
+					t.Fatalf("%s finds %U at byte %d of %q", name, r, at, text)
+				}
+				previous = at
+			})
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+}
