@@ -28,7 +28,7 @@ def resliced(folder: Path) -> None:
     with tf.Graph().as_default(), tf1.Session() as session:
         table = np.arange(200 * 4, dtype=np.float32).reshape(200, 4)
         parts = tf1.get_variable("table", table.shape, partitioner=tf1.fixed_size_partitioner(3))
-        for name, spec in {"whole": "", "block": "200 4 66,3:1,2", "outside": "200 4 199,2:-"}.items():
+        for name, spec in {"whole": "", "block": "200 4 66,3:1,2", "outside": "201 4 199,2:-"}.items():
             tf.raw_ops.RestoreV2(prefix="x", tensor_names=["table"], shape_and_slices=[spec], dtypes=[tf.float32], name=name)
         tf.raw_ops.RestoreV2(prefix="x", tensor_names=["absent"], shape_and_slices=[""], dtypes=[tf.float32], name="absent")
         tf.raw_ops.RestoreV2(prefix="x", tensor_names=["table"], shape_and_slices=[""], dtypes=[tf.int32], name="mistyped")
