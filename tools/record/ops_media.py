@@ -87,8 +87,18 @@ def jpegs() -> None:
         no_end_marker=call(strs(jpeg("L").item()[:-2]), try_recover_truncated=True),
         four_channels=fail(jpeg(), channels=4),
     )
-    full("DecodeAndCropJpeg", window=call(jpeg(width=45), [3, 16, 5, 10]), inside_unit=call(jpeg(), [0, 3, 4, 5]), outside=fail(jpeg(), [15, 0, 5, 5]))
-    full("ExtractJpegShape", colour=call(jpeg()), cmyk=call(jpeg("CMYK", 2, 3), output_type=tf.int64), not_jpeg=fail(strs("text")))
+    full(
+        "DecodeAndCropJpeg",
+        window=call(jpeg(width=45), [3, 16, 5, 10]),
+        inside_unit=call(jpeg(), [0, 3, 4, 5]),
+        outside=fail(jpeg(), [15, 0, 5, 5]),
+    )
+    full(
+        "ExtractJpegShape",
+        colour=call(jpeg()),
+        cmyk=call(jpeg("CMYK", 2, 3), output_type=tf.int64),
+        not_jpeg=fail(strs("text")),
+    )
     full(
         "EncodeJpeg",
         defaults=call(pixels(19, 21)),
@@ -104,11 +114,19 @@ def lossless() -> None:
     frames = [picture("RGB", 4, 5).quantize(4) for _ in range(2)]
     frames.append(frames[1].copy())
     frames[2].paste(0, (1, 1, 3, 3))
-    animation, single = saved(frames[0], "GIF", save_all=True, append_images=frames[1:]), saved(frames[0], "GIF", transparency=1)
+    animation, single = (
+        saved(frames[0], "GIF", save_all=True, append_images=frames[1:]),
+        saved(frames[0], "GIF", transparency=1),
+    )
     full("DecodeGif", animation=call(animation), transparent=call(single), jpeg=call(jpeg("L", 2, 3)))
     full("DecodeJpeg", gif=call(single), animation=fail(animation))
     bitmaps = {mode: saved(picture(mode, 3, 5), "BMP") for mode in ("RGB", "RGBA", "L")}
-    full("DecodeBmp", **{mode.lower(): call(file) for mode, file in bitmaps.items()}, alpha_added=call(bitmaps["RGB"], channels=4), grey_to_rgb=call(bitmaps["L"], channels=3))
+    full(
+        "DecodeBmp",
+        **{mode.lower(): call(file) for mode, file in bitmaps.items()},
+        alpha_added=call(bitmaps["RGB"], channels=4),
+        grey_to_rgb=call(bitmaps["L"], channels=3),
+    )
     full("DecodeBmp", cut_short=fail(strs(bitmaps["RGB"].item()[:-9])))
     colour, keyed = saved(picture("RGBA", 4, 5), "PNG"), saved(frames[0], "PNG", transparency=1)
     for name, case in {
@@ -128,7 +146,11 @@ def lossless() -> None:
         jpeg=call(jpeg(height=5), channels=3),
         png_floats=call(colour, dtype=tf.float32),
     )
-    for name, image in {"rgba": pixels(3, 4, 4), "grey_and_alpha": pixels(3, 4, 2), "deep": rand(2, 3, 3, lo=0, hi=65535, dtype="uint16")}.items():
+    for name, image in {
+        "rgba": pixels(3, 4, 4),
+        "grey_and_alpha": pixels(3, 4, 2),
+        "deep": rand(2, 3, 3, lo=0, hi=65535, dtype="uint16"),
+    }.items():
         full("EncodePng", **{name: node("DecodePng", call(image), dtype=tf.as_dtype(image.dtype))})
 
 

@@ -19,11 +19,22 @@ func newInverse(quant *[64]int32, size int, accurate bool) inverse {
 	case accurate:
 		return separable(quant, size, 0, inverse8)
 	default:
-		return newFastInverse(quant)
+		return newFastInverse(quant).apply
 	}
 }
 
 func clamp(value int32) byte { return byte(min(max(value, 0), 255)) }
+
+// limits holds clamp of each number from -2048 to 2047, at its low twelve bits.
+var limits = func() (table [1 << 12]byte) {
+	for i := range len(table) / 2 {
+		table[i] = clamp(int32(i))
+	}
+	return table
+}()
+
+// limit is a faster clamp for values that are known to be near the range.
+func limit(value int32) byte { return limits[value&(1<<12-1)] }
 
 func toSample(value int32) byte { return clamp(value + 128) }
 
@@ -111,25 +122,29 @@ var fastScales = func() (scales [64]int32) {
 	return scales
 }()
 
-// newFastInverse works in 16 bits, as the vector code that TensorFlow runs does, overflow included.
-func newFastInverse(quant *[64]int32) inverse {
-	var steps block
-	for i := range steps {
-		steps[i] = int16(descale(quant[i]*fastScales[i], 14-keptBits))
+// fastInverse works in 16 bits, as the vector code that TensorFlow runs does, overflow included.
+type fastInverse struct{ steps block }
+
+func newFastInverse(quant *[64]int32) *fastInverse {
+	f := &fastInverse{}
+	for i := range f.steps {
+		f.steps[i] = int16(descale(quant[i]*fastScales[i], 14-keptBits))
 	}
-	return func(out []byte, stride int, b *block) {
-		var columns, rows block
-		for i := range rows {
-			rows[i] = b[i] * steps[i]
-		}
-		fastPass(&columns, &rows)
-		fastPass(&rows, &columns)
-		for y := range 8 {
-			samples := (*[8]byte)(out[y*stride:])
-			for x, value := range (*[8]int16)(rows[y*8:]) {
-				samples[x] = toSample(int32(value >> (keptBits + 3)))
-			}
-		}
+	return f
+}
+
+func (f *fastInverse) apply(out []byte, stride int, b *block) {
+	var columns, rows block
+	for i := range rows {
+		rows[i] = b[i] * f.steps[i]
+	}
+	fastPass(&columns, &rows)
+	fastPass(&rows, &columns)
+	at := func(value int16) byte { return limit(int32(value>>(keptBits+3)) + 128) }
+	for y := range 8 {
+		v, samples := (*[8]int16)(rows[y*8:]), (*[8]byte)(out[y*stride:])
+		samples[0], samples[1], samples[2], samples[3] = at(v[0]), at(v[1]), at(v[2]), at(v[3])
+		samples[4], samples[5], samples[6], samples[7] = at(v[4]), at(v[5]), at(v[6]), at(v[7])
 	}
 }
 
@@ -146,6 +161,7 @@ func fastPass(out, in *block) {
 		o1 := times(difference53, -413) - difference53 + shared - o0
 		o2 := times(sum17-sum53, 362) - o1
 		o3 := times(difference17, 277) - shared + o2
-		*(*[8]int16)(out[x*8:]) = [8]int16{e0 + o0, e1 + o1, e2 + o2, e3 - o3, e3 + o3, e2 - o2, e1 - o1, e0 - o0}
+		row := (*[8]int16)(out[x*8:])
+		row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7] = e0+o0, e1+o1, e2+o2, e3-o3, e3+o3, e2-o2, e1-o1, e0-o0
 	}
 }

@@ -65,13 +65,13 @@ func (p *plane) row(y int) []byte {
 
 func double(out, near, far []byte, leftBias, rightBias int) {
 	this := 3*int(near[0]) + int(far[0])
-	previous := this
-	for x := range near {
-		ahead := min(x+1, len(near)-1)
-		next := 3*int(near[ahead]) + int(far[ahead])
-		out[2*x], out[2*x+1] = byte((3*this+previous+leftBias)>>4), byte((3*this+next+rightBias)>>4)
-		previous, this = this, next
+	out[0], far = byte((4*this+leftBias)>>4), far[:len(near)]
+	for x := 1; x < len(near); x++ {
+		next := 3*int(near[x]) + int(far[x])
+		out[2*x], out[2*x-1] = byte((3*next+this+leftBias)>>4), byte((3*this+next+rightBias)>>4)
+		this = next
 	}
+	out[len(out)-1] = byte((4*this + rightBias) >> 4)
 }
 
 // isYCC reports whether the first three components are luminance and chrominance.
@@ -131,7 +131,7 @@ func (d *decoder) toRGB(out []byte, rows [][]byte) {
 	if len(rows) > 1 && d.isYCC() {
 		for x, luma := range first {
 			y, cb, cr, pixel := int32(luma), int32(second[x])-128, int32(third[x])-128, (*[3]byte)(out[3*x:])
-			*pixel = [3]byte{clamp(y + descale(91881*cr, 16)), clamp(y + descale(-22554*cb-46802*cr, 16)), clamp(y + descale(116130*cb, 16))}
+			pixel[0], pixel[1], pixel[2] = limit(y+descale(91881*cr, 16)), limit(y+descale(-22554*cb-46802*cr, 16)), limit(y+descale(116130*cb, 16))
 		}
 	} else {
 		for x := range first {
