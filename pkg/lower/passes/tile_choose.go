@@ -21,8 +21,8 @@ type tiler struct {
 
 // Prepared weights may take this share of the weights' size again, and some bytes more.
 const (
-	roomPercent = 35
-	roomBytes   = 30 << 20
+	roomPercent = 45
+	roomBytes   = 28 << 20
 )
 
 func chooseTiles(p *hlo.Program) error {
