@@ -11,7 +11,7 @@ var (
 	// blockBytes is how much of the source stays in the second-level cache while the weights stream past it.
 	blockBytes = knob("BLOCK", 256<<10)
 	// minBlockRows is enough rows for the next panel to arrive from memory while they are multiplied by one.
-	minBlockRows = knob("MINROWS", 48)
+	minBlockRows = knob("MINROWS", 128)
 )
 
 // sweep is a product's tiles in the order in which they are computed, cut into items.
@@ -29,9 +29,9 @@ type sweep struct {
 
 func (p *product) sweep(c *compiler) *sweep {
 	s := &sweep{product: p, blocks: 1, perBlock: p.rowTiles()}
-	s.byRows = p.weightBytes() <= smallWeights() && p.batches*p.rowTiles() >= p.columnTiles() || p.columnTiles() == 1
+	s.byRows = p.weightBytes() <= min(4*smallWeights(), max(smallWeights(), p.rows*512)) && p.batches*p.rowTiles() >= p.columnTiles() || p.columnTiles() == 1
 	if !s.byRows {
-		s.blocks, s.perBlock = min(p.rowTiles(), ceilDiv(p.rows, max(minBlockRows(), blockBytes()/p.freshBytes()))), p.columnTiles()
+		s.blocks, s.perBlock = max(1, p.rows/max(minBlockRows(), blockBytes()/p.freshBytes())), p.columnTiles()
 	}
 	s.code = c.function(s.emit)
 	return s
@@ -53,7 +53,7 @@ func (s *sweep) grain(lanes int) int {
 	const tileOverhead = 8
 	vectors := s.rows * ceilDiv(s.columns, lanes) / (s.blocks * s.perBlock)
 	// Two multiply-adds start in a cycle, but a single row waits for a load from beyond the first cache for each.
-	return kernel.Grain(vectors * (s.depth.size() + tileOverhead) / min(2, s.rows))
+	return kernel.Grain(tune("GR", 4) * vectors * (s.depth.size() + tileOverhead) / min(2, s.rows) / 4)
 }
 
 // run computes items start up to end. The worker's words hold the addresses of the buffers.
