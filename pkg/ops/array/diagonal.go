@@ -134,7 +134,11 @@ func paddingValue(c *op.Lowering) (*hlo.Value, error) {
 	if len(given) == 0 {
 		return zero(c.In[0]), nil
 	}
-	return c.In[given[0]], emit.WantShape(c, given[0], nil)
+	padding := c.In[given[0]]
+	if padding.Size() != 1 {
+		return nil, status.Invalidf("the padding must be one value, got shape %v", padding.Shape)
+	}
+	return padding.Reshape(), nil
 }
 
 func matrixDiagonal(c *op.Lowering) (*hlo.Value, error) {
@@ -146,7 +150,7 @@ func matrixDiagonal(c *op.Lowering) (*hlo.Value, error) {
 	}
 	b.rows, b.columns = -1, -1
 	if sizes := c.Positions("num_rows", "num_cols"); len(sizes) > 0 {
-		b.rows, b.columns = c.ConstInt(sizes[0]), c.ConstInt(sizes[1])
+		b.rows, b.columns = emit.ConstScalar(c, sizes[0]), emit.ConstScalar(c, sizes[1])
 	}
 	b.inferSize(packed.Shape[packed.Rank()-1])
 	batch := packed.Shape[:packed.Rank()-ownRank]

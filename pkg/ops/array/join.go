@@ -81,7 +81,7 @@ func unpack(c *op.Lowering) ([]*hlo.Value, error) {
 
 func splitEvenly(c *op.Lowering) ([]*hlo.Value, error) {
 	x, count := c.In[1], len(c.OutTypes)
-	axis, err := op.Axis(c.ConstInt(0), x.Rank())
+	axis, err := op.Axis(emit.ConstScalar(c, 0), x.Rank())
 	if err != nil {
 		return nil, err
 	}

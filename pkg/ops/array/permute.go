@@ -51,7 +51,7 @@ func invertPermutation(c *op.Lowering) (*hlo.Value, error) {
 }
 
 func reverse(c *op.Lowering) (*hlo.Value, error) {
-	if c.In[0].Rank() == 0 {
+	if c.In[0].Rank() == 0 || c.In[0].Size() == 0 {
 		return c.In[0], nil
 	}
 	axes, err := emit.Axes(c.ConstInts(1), c.In[0].Rank())

@@ -38,7 +38,7 @@ func fill(c *op.Lowering) (*hlo.Value, error) {
 
 func empty(c *op.Lowering) (*hlo.Value, error) {
 	shape, err := emit.ConstShape(c, 0, c.OutTypes[0])
-	if err != nil {
+	if err = cmp.Or(c.WantRanks(1), err); err != nil {
 		return nil, err
 	}
 	return c.B.Zeros(c.OutTypes[0], shape), nil

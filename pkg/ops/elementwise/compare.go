@@ -61,7 +61,7 @@ func selectionDefs() []op.Def {
 	return []op.Def{
 		emit.Def("Select"+selectSignature, selectRows),
 		emit.Def("SelectV2"+selectSignature, func(c *op.Lowering) (*hlo.Value, error) { return c.In[0].Select(c.In[1], c.In[2]), nil }),
-		emit.Def("ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> (output: T) {T: reals}", clip),
+		emit.Def("ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> (output: T) {T: numbers}", clip),
 	}
 }
 
@@ -84,5 +84,9 @@ func clip(c *op.Lowering) (*hlo.Value, error) {
 			return nil, status.Invalidf("a bound must be a scalar or have shape %v, got %v", x.Shape, bound.Shape)
 		}
 	}
-	return x.Min(c.In[2]).Max(c.In[1]), nil
+	if !x.DType.IsComplex() {
+		return x.Min(c.In[2]).Max(c.In[1]), nil
+	}
+	clipped := func(part hlo.Op) *hlo.Value { return x.Apply(part).Min(c.In[2].Apply(part)).Max(c.In[1].Apply(part)) }
+	return clipped(hlo.Real).Apply(hlo.Complex, clipped(hlo.Imag)), nil
 }

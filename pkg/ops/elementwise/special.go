@@ -2,6 +2,7 @@ package elementwise
 
 import (
 	"math"
+	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
@@ -35,7 +36,7 @@ func specialDefs() []op.Def {
 		onHost("Igammac(a: T, x: T) -> (z: T) {T: floats}", func(v []float64) float64 { return upperGamma(v[0], v[1]) }),
 		onHost("Zeta(x: T, q: T) -> (z: T) {T: floats}", func(v []float64) float64 { return zeta(v[0], v[1]) }),
 		onHost("Polygamma(a: T, x: T) -> (z: T) {T: floats}", func(v []float64) float64 { return polygamma(v[0], v[1]) }),
-		onHost("Betainc(a: T, b: T, x: T) -> (z: T) {T: floats}", func(v []float64) float64 { return incompleteBeta(v[0], v[1], v[2]) }),
+		scalarsOnly(onHost("Betainc(a: T, b: T, x: T) -> (z: T) {T: floats}", func(v []float64) float64 { return incompleteBeta(v[0], v[1], v[2]) })),
 		pairing("NextAfter(x1: T, x2: T) -> (output: T) {T: float32|float64 = float32}", nextAfter),
 	}
 }
@@ -68,6 +69,21 @@ func onHost(signature string, f func([]float64) float64) op.Def {
 		}
 		return op.One(tensor.FromFloat64s(k.OutTypes[0], inputs[0].Shape(), results))
 	}}
+}
+
+// scalarsOnly restricts an op's broadcasting to scalars.
+func scalarsOnly(def op.Def) op.Def {
+	kernel := def.Kernel
+	def.Kernel = func(k *op.Call) ([]*tensor.Tensor, error) {
+		shaped := slices.DeleteFunc(slices.Clone(k.In), func(input *tensor.Tensor) bool { return input.Rank() == 0 })
+		for _, input := range shaped {
+			if !input.Shape().Equal(shaped[0].Shape()) {
+				return nil, status.Invalidf("inputs must be scalars or have one shape, got %v and %v", shaped[0].Shape(), input.Shape())
+			}
+		}
+		return kernel(k)
+	}
+	return def
 }
 
 func jointShape(s *op.Inference) []tensor.Shape {

@@ -74,7 +74,7 @@ func gatherDefs() []op.Def {
 		emit.Def("GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams) "+
 			"{batch_dims: int = 0, Tparams: type, Tindices: int16|indices, Taxis: indices}",
 			func(c *op.Lowering) (*hlo.Value, error) {
-				return indexing.Gather(c.In[0], c.In[1], c.ConstInt(2), c.Int("batch_dims"))
+				return indexing.Gather(c.In[0], c.In[1], emit.ConstScalar(c, 2), c.Int("batch_dims"))
 			}, "axis"),
 		emit.Def("GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) {Tparams: type, Tindices: int16|indices, "+indexing.PolicyAttr+"}",
 			func(c *op.Lowering) (*hlo.Value, error) { return indexing.GatherNd(c, c.In[0], c.In[1]) }),

@@ -50,7 +50,7 @@ func firstSorted(c *op.Lowering, x *hlo.Value, descending bool, k int) (values, 
 func topK(c *op.Lowering) ([]*hlo.Value, error) {
 	k := c.Int("k")
 	if len(c.In) > 1 {
-		k = c.ConstInt(1)
+		k = emit.ConstScalar(c, 1)
 	}
 	values, positions, err := firstSorted(c, c.In[0], true, k)
 	if err != nil {
@@ -74,7 +74,7 @@ func topKAlongAxis(c *op.Lowering) ([]*hlo.Value, error) {
 }
 
 func nthElement(c *op.Lowering) (*hlo.Value, error) {
-	x, n := c.In[0], c.ConstInt(1)
+	x, n := c.In[0], emit.ConstScalar(c, 1)
 	if n < 0 {
 		return nil, status.Invalidf("n must not be negative, got %d", n)
 	}
@@ -143,6 +143,9 @@ func bucketize(c *op.Lowering) (*hlo.Value, error) {
 
 func where(k *op.Call) ([]*tensor.Tensor, error) {
 	shape, marks, count := k.In[0].Shape(), nonZero(k.In[0]), 0
+	if len(shape) == 0 {
+		return nil, status.Invalidf("the input must have at least one dimension, got a scalar")
+	}
 	for _, marked := range marks {
 		if marked {
 			count++

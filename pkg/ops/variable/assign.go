@@ -131,14 +131,22 @@ func scatterDefs() []op.Def {
 			changing("Scatter"+update.Name+onReference+"{T: "+byRow, scatterRows(update.Op)))
 	}
 	for _, update := range indexing.Updates() {
-		scatter := func(c *op.Lowering, old *hlo.Value) (*hlo.Value, error) {
-			return indexing.ScatterNd(c, update.Op, old, c.In[1], c.In[2])
-		}
 		defs = append(defs,
-			changing("ResourceScatterNd"+update.Name+"(ref: resource, indices: Tindices, updates: T) -> () "+byPlace, scatter),
-			changing("ScatterNd"+update.Name+onReference+byPlace, scatter))
+			changing("ResourceScatterNd"+update.Name+"(ref: resource, indices: Tindices, updates: T) -> () "+byPlace, scatterNd(update.Op)),
+			changing("ScatterNd"+update.Name+onReference+byPlace, scatterNd(update.Op)))
 	}
 	return defs
+}
+
+// scatterNd, unlike its twins on tensors, takes a vector of indices as row numbers.
+func scatterNd(by hlo.Op) change {
+	return func(c *op.Lowering, old *hlo.Value) (*hlo.Value, error) {
+		indices := c.In[1]
+		if indices.Rank() == 1 {
+			indices = indices.Reshape(indices.Size(), 1)
+		}
+		return indexing.ScatterNd(c, by, old, indices, c.In[2])
+	}
 }
 
 func scatterRows(by hlo.Op) change {

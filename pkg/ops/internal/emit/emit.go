@@ -168,3 +168,9 @@ func Position(b *hlo.Builder, index int) *hlo.Value {
 	}
 	return b.Int(tensor.Int32, index)
 }
+
+// ConstScalar is Lowering.ConstInt for the ops that do not take a vector of one element in place of a scalar.
+func ConstScalar(c *op.Lowering, i int) int {
+	c.B.Fail(WantShape(c, i, nil))
+	return c.ConstInt(i)
+}

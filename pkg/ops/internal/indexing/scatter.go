@@ -43,11 +43,8 @@ func ScatterRows(by hlo.Op, x, indices, updates *hlo.Value) (*hlo.Value, error) 
 
 // ScatterNd folds updates into the slices of x whose coordinates are in the last dimension of indices.
 func ScatterNd(c *op.Lowering, by hlo.Op, x, indices, updates *hlo.Value) (*hlo.Value, error) {
-	if indices.Rank() == 1 {
-		indices = indices.Reshape(indices.Size(), 1)
-	}
-	if indices.Rank() > 0 && indices.Size() == 0 && updates.Size() == 0 {
-		return x, nil
+	if indices.Rank() < 2 {
+		return nil, status.Invalidf("the indices must have at least 2 dimensions, got shape %v", indices.Shape)
 	}
 	r, err := rowsAt(c, x, indices)
 	if err != nil {

@@ -2,7 +2,7 @@ package optest
 
 import (
 	"math"
-	"math/rand/v2"
+	"math/rand"
 	"testing"
 
 	"github.com/trestle-ml/trestle/pkg/graph"
