@@ -189,7 +189,8 @@ func (r *resolver) readReferences(n *node) {
 	for i, v := range n.in {
 		_, isReference := r.references[v]
 		passesOn := n.kind == kindIdentity && !copies || n.kind == kindSwitch && i == 0 || n.op == "RefMerge"
-		if !isReference || passesOn || n.bound != nil && !n.isControl() && n.bound.Input(i).Ref {
+		// A fragment that is being split already has its reads.
+		if !isReference || passesOn || n.kind == kindRead || n.bound != nil && !n.isControl() && n.bound.Input(i).Ref {
 			continue
 		}
 		after := slices.Clone(n.after)
