@@ -151,6 +151,7 @@ func matrixDiagonal(c *op.Lowering) (*hlo.Value, error) {
 	b.rows, b.columns = -1, -1
 	if sizes := c.Positions("num_rows", "num_cols"); len(sizes) > 0 {
 		b.rows, b.columns = emit.ConstScalar(c, sizes[0]), emit.ConstScalar(c, sizes[1])
+		c.B.Fail(emit.WantShape(c, len(c.In)-1, nil)) // only MatrixDiagPart takes its padding in any shape
 	}
 	b.inferSize(packed.Shape[packed.Rank()-1])
 	batch := packed.Shape[:packed.Rank()-ownRank]

@@ -61,11 +61,12 @@ func TestSpecialFunctionsTakeAnyNumber(t *testing.T) {
 	for name, arity := range map[string]int{
 		"Lgamma": 1, "Digamma": 1, "Ndtri": 1, "Spence": 1, "BesselI1": 1, "BesselK1": 1, "Igamma": 2, "Igammac": 2, "Zeta": 2, "Polygamma": 2, "Betainc": 3,
 	} {
-		inputs := make([]*tensor.Tensor, arity)
+		inputs, shape := make([]*tensor.Tensor, arity), hlo.Repeat(values.Len(), arity)
 		for i := range inputs {
-			inputs[i] = values.View(0, append(tensor.Shape{values.Len()}, hlo.Repeat(1, i)...))
+			along := values.View(0, append(tensor.Shape{values.Len()}, hlo.Repeat(1, i)...))
+			inputs[i] = optest.Named("BroadcastTo").Run(t, along, optest.Ints(shape...))
 		}
-		if got := optest.Named(name).Run(t, inputs...); !math.IsNaN(got.Float64s()[0]) || !got.Shape().Equal(hlo.Repeat(values.Len(), arity)) {
+		if got := optest.Named(name).Run(t, inputs...); !math.IsNaN(got.Float64s()[0]) || !got.Shape().Equal(shape) {
 			t.Errorf("%s gave %v, want every combination with NaN first", name, got)
 		}
 	}

@@ -26,15 +26,34 @@ func sliceDefs() []op.Def {
 		return emit.WithOffsets(emit.Def(signature, lower, constants...), indexing.StridedOffsets()...)
 	}
 	return []op.Def{
-		emit.WithOffsets(emit.Def("Slice(input: T, begin: Index, size: Index) -> (output: T) {T: type, Index: indices}",
-			read(indexing.SlicePart), "size"), "begin"),
-		strided("StridedSlice", "input: T", "", read(indexing.StridedPart)),
+		copying(indexing.SlicePart, emit.WithOffsets(emit.Def("Slice(input: T, begin: Index, size: Index) -> (output: T) {T: type, Index: indices}",
+			read(indexing.SlicePart), "size"), "begin")),
+		copying(indexing.StridedPart, strided("StridedSlice", "input: T", "", read(indexing.StridedPart))),
 		strided("StridedSliceGrad", "shape: Index", ", dy: T", stridedSliceGradient, "shape"),
 		strided("TensorStridedSliceUpdate", "input: T", ", value: T", stridedSliceUpdate),
 	}
 }
 
-func read(locate func(*op.Lowering, tensor.Shape) (*indexing.Part, error)) emit.Func {
+// locator finds the part of a shape that an op's bounds select.
+type locator func(*op.Lowering, tensor.Shape) (*indexing.Part, error)
+
+// copying gives a slice a kernel, as one whose size depends on data runs on the host however large it is.
+func copying(locate locator, def op.Def) op.Def {
+	def.Kernel = func(k *op.Call) ([]*tensor.Tensor, error) {
+		c := &op.Lowering{Node: k.Node, B: hlo.NewBuilder()}
+		for _, input := range k.In {
+			c.In = append(c.In, c.B.Constant(input))
+		}
+		part, err := locate(c, k.In[0].Shape())
+		if err != nil {
+			return nil, err
+		}
+		return op.One(part.Copy(k.In[0]))
+	}
+	return def
+}
+
+func read(locate locator) emit.Func {
 	return func(c *op.Lowering) (*hlo.Value, error) {
 		part, err := locate(c, c.In[0].Shape)
 		if err != nil {

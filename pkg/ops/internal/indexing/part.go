@@ -135,3 +135,32 @@ func (p *Part) Embed(value *hlo.Value, shape tensor.Shape) *hlo.Value {
 	}
 	return value.Pad(b.Zeros(value.DType, nil), l.starts, after, l.gaps)
 }
+
+// Copy is Read on the host, for a part whose place is known. It moves whole stretches of neighbours at a time.
+func (p *Part) Copy(x *tensor.Tensor) *tensor.Tensor {
+	if p.Shape.Size() == 0 {
+		return tensor.New(x.DType(), p.Shape)
+	}
+	strides, outer, first, stretch := x.Shape().Strides(), p.runs, 0, 1
+	for axis := len(outer) - 1; axis >= 0 && stretch == strides[axis] && outer[axis].step == 1 && !outer[axis].reversed; axis-- {
+		first, stretch, outer = first+outer[axis].start*stretch, stretch*outer[axis].count, outer[:axis]
+	}
+	result, filled := tensor.New(x.DType(), p.Shape), 0
+	var visit func(axis, from int)
+	visit = func(axis, from int) {
+		if axis == len(outer) {
+			tensor.Copy(result, filled, x, from, stretch)
+			filled += stretch
+			return
+		}
+		r := outer[axis]
+		for i := range r.count {
+			if r.reversed {
+				i = r.count - 1 - i
+			}
+			visit(axis+1, from+(r.start+i*r.step)*strides[axis])
+		}
+	}
+	visit(0, first)
+	return result
+}
