@@ -39,7 +39,7 @@ func withBlocks(lower func(x *hlo.Value, b blocking) (*hlo.Value, error)) emit.F
 	return func(c *op.Lowering) (*hlo.Value, error) {
 		var b blocking
 		var err error
-		if c.Attrs.Has("block_size") {
+		if c.Has("block_size") {
 			b.block, err = hlo.Repeat(c.Int("block_size"), 2), c.WantRanks(4)
 		} else {
 			b.block, err = c.ConstInts(1), c.WantRanks(op.AnyRank, 1)
