@@ -124,6 +124,9 @@ func (n *node) isControl() bool {
 // isVariable reports whether the node is the handle of a variable, and not of a table.
 func (n *node) isVariable() bool { return n.has(op.Handle) && n.bound.Op.Lower != nil }
 
+// takesVariable reports whether input i is declared as a handle or a reference, and not as a value.
+func (n *node) takesVariable(i int) bool { return n.bound != nil && n.bound.TakesHandle(i) }
+
 // operands returns every value that the node needs from its own region or beyond.
 func (n *node) operands() []value {
 	if len(n.captures) == 0 {

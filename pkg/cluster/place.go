@@ -79,12 +79,11 @@ func (u *unit) hostReason(n *node) *reason {
 		return usesText
 	}
 	for i, v := range n.in {
-		takesVariable := n.bound.Input(i).Ref || n.bound.Input(i).Type == tensor.Resource
 		switch {
 		case v.dtype() == tensor.String && (!n.has(op.Messages) || v.node.kind != kindConst):
 			return usesText
 		case !v.dtype().IsObject() || n.has(op.Lists):
-		case !takesVariable:
+		case !n.takesVariable(i):
 			return usesObject
 		case !v.node.isVariable():
 			return lateHandle

@@ -221,7 +221,7 @@ func findWrites(u *unit) error {
 	written, unknown := map[string]bool{}, false
 	u.top.walk(func(n *node) {
 		for i := 0; n.does(op.Writes) && i < len(n.in); i++ {
-			if n.bound.InTypes[i] != tensor.Resource && !n.bound.Input(i).Ref {
+			if !n.takesVariable(i) {
 				continue
 			}
 			if handle := handleOf(n.in[i]); handle.has(op.Handle) {

@@ -189,8 +189,7 @@ func (r *resolver) readReferences(n *node) {
 	for i, v := range n.in {
 		_, isReference := r.references[v]
 		passesOn := n.kind == kindIdentity && !copies || n.kind == kindSwitch && i == 0 || n.op == "RefMerge"
-		// A fragment that is being split already has its reads.
-		if !isReference || passesOn || n.kind == kindRead || n.bound != nil && !n.isControl() && n.bound.Input(i).Ref {
+		if !isReference || passesOn || n.takesVariable(i) {
 			continue
 		}
 		after := slices.Clone(n.after)

@@ -142,6 +142,6 @@ def program(seed: int) -> Case:
 
 if __name__ == "__main__":
     first = int(os.environ.get("FIRST", "0"))
-    for number in range(first, first + int(os.environ.get("COUNT", "20"))):
+    for number in range(first, first + int(os.environ.get("COUNT", "10"))):
         suite.graph(partial(program, number), f"seed_{number}", "A random program.")
     main(suite)

@@ -45,7 +45,7 @@ func (k *Call) Evaluate() ([]*tensor.Tensor, error) {
 
 func (k *Call) variableAt(i int) (Variable, bool) {
 	objects := k.In[i].Objects()
-	if len(objects) != 1 || !k.Input(i).Ref && k.Input(i).Type != tensor.Resource {
+	if len(objects) != 1 || !k.TakesHandle(i) {
 		return nil, false
 	}
 	variable, isVariable := objects[0].(Variable)

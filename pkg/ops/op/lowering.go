@@ -179,7 +179,7 @@ func (c *Lowering) takeOperands() error {
 		c.In[i] = operand.Value
 		_, isSlot := operand.Object.(Slot)
 		_, isList := operand.Object.(*DenseList)
-		takesVariable := isSlot && (c.Input(i).Ref || c.Input(i).Type == tensor.Resource)
+		takesVariable := isSlot && c.TakesHandle(i)
 		if operand.Value == nil && !takesVariable && (!isList || !c.Op.Has(Lists)) {
 			return c.RefuseAlways("input %q is not a plain tensor", c.Input(i).Name)
 		}

@@ -139,6 +139,12 @@ func ArgAt(args []graph.Arg, attrs graph.Attrs, position int) *graph.Arg {
 // Input returns the argument that a flat input belongs to.
 func (n *Node) Input(i int) *graph.Arg { return ArgAt(n.Op.Inputs, n.Attrs, i) }
 
+// TakesHandle reports whether a flat input is declared as a resource or a reference.
+func (n *Node) TakesHandle(i int) bool {
+	arg := n.Input(i)
+	return arg.Ref || arg.Type == tensor.Resource
+}
+
 // Output returns the argument that a flat output belongs to.
 func (n *Node) Output(i int) *graph.Arg { return ArgAt(n.Op.Outputs, n.Attrs, i) }
 
