@@ -24,6 +24,9 @@ func (t *tiler) convolution(v *hlo.Value) *hlo.Value {
 		repeated := x.BroadcastInDim(append(x.Shape.Clone(), multiplier), hlo.Axes(x.Rank())...)
 		return repeated.Reshape(append(x.Shape[:last].Clone(), v.Shape[last])...).Convolve(kernel, *v.Window, v.Shape[last], 1)
 	}
+	if wider := positionsAsChannels(v, t.isa.Lanes); wider != nil {
+		return wider
+	}
 	if form, pays := t.winogradFor(v); pays {
 		return t.fuse(func(params []*hlo.Value) *hlo.Value {
 			return params[0].Convolve(form.Unpack(params[1], kernel.Shape), *v.Window, 1, 1)
@@ -65,7 +68,7 @@ func (t *tiler) winogradFor(v *hlo.Value) (best tile.Winograd, pays bool) {
 	}
 	// Estimated cycles: to fetch a vector of weights from memory, to make one at run time, and to
 	// transform a vector of inputs or results at one point. A multiply-add of vectors takes half a cycle.
-	fetch, prepare, transform := tune("CFETCH", 7), 8, tune("CTRANS", 4)
+	const fetch, prepare, transform = 7, 8, 4
 	kernel, steady := v.Operands[1], t.steady(v.Operands[1])
 	in, inVectors, outVectors := kernel.Shape[2], ceilDiv(kernel.Shape[2], t.isa.Lanes), ceilDiv(kernel.Shape[3], t.isa.Lanes)
 	products := func(points, rows int) int { return points * in * outVectors * max(rows, 2*fetch) / 2 }
@@ -115,6 +118,12 @@ func (t *tiler) filterGradient(v *hlo.Value) *hlo.Value {
 		x, order = x.Reshape(slices.Concat([]int{runs, images}, x.Shape[1:])...), slices.Concat([]int{last + 1}, hlo.Axes(last + 1)[1:], []int{0})
 		stack = gradient.Reshape(runs, gradient.Size()/runs/out, out)
 	}
+	if worthTransposing(in, stack.Shape[1], out) {
+		x = x.MoveAxis(last+1, 0)
+		for i, dim := range order {
+			order[i] = (dim + 1) % len(order)
+		}
+	}
 	kernel := slices.Concat([]int{images}, pixels, []int{1, groups * out})
 	sums := t.fuse(func(params []*hlo.Value) *hlo.Value {
 		conv := params[0].Transpose(order...).Convolve(tile.UnpackKernel(params[1], kernel), window, groups, 1)
@@ -133,7 +142,7 @@ func (t *tiler) filterGradient(v *hlo.Value) *hlo.Value {
 // imagesPerRun returns the smallest divisor of images that makes a sum long enough to pay for storing it,
 // and leaves the results of all runs a modest size.
 func imagesPerRun(images, pixels, results int) int {
-	longSum, maxResults := tune("LONGSUM", 512), 1<<21
+	const longSum, maxResults = 512, 1 << 21
 	for count := 1; count < images; count++ {
 		if images%count == 0 && count*pixels >= longSum && images/count*results <= maxResults {
 			return count

@@ -52,24 +52,48 @@ func turnDot(r *rewriter, v *hlo.Value) *hlo.Value {
 // shortestRun is how many columns a tile needs to run at full speed.
 const shortestRun = 16
 
+// betterTurned reports whether a dot is cheaper with its operands exchanged, although its result must then be transposed.
+func (t *tiler) betterTurned(d dotParts) bool {
+	rowsLieLast, columnsLieLast := slices.Contains(d.leftFree, d.left.Rank()-1), slices.Contains(d.rightFree, d.right.Rank()-1)
+	if 2*d.columns < t.isa.Lanes && d.rows >= t.isa.Lanes {
+		// Most lanes would idle. The rows can fill them if that needs no transpose at run time.
+		return rowsLieLast || t.steady(d.left) && !t.steady(d.right)
+	}
+	// The right operand would have to be transposed at run time, and is much the largest of the three.
+	return !columnsLieLast && !t.steady(d.right) && 4*d.rows <= min(d.columns, d.depth)
+}
+
+// worthTransposing reports whether a left operand whose rows lie side by side is better copied so that its
+// depth does. In place, each step of a tile would touch another cache line, and all in few of the cache's sets.
+func worthTransposing(sideBySide, depth, columns int) bool {
+	const wide, deep, manyColumns = 32, 64, 48
+	return sideBySide >= wide && depth > deep && columns >= manyColumns
+}
+
 func (t *tiler) dot(v *hlo.Value) *hlo.Value {
 	d := partsOf(v)
-	// With very few columns most lanes would idle. The rows can take their place if that needs no transpose at run time.
-	if 2*d.columns < t.isa.Lanes && d.rows >= t.isa.Lanes &&
-		(t.steady(d.left) && !t.steady(d.right) || slices.Contains(d.leftFree, d.left.Rank()-1)) {
+	if t.betterTurned(d) {
 		return d.turned()
 	}
 	stack := reordered(d.right, slices.Concat(d.RightBatch, d.RightContract, d.rightFree)...)
+	leftStack := func() *hlo.Value {
+		return reordered(d.left, slices.Concat(d.LeftBatch, d.leftFree, d.LeftContract)...).Reshape(d.batch, d.rows, d.depth)
+	}
 	if d.columns == 1 && d.depth >= 4*t.isa.Lanes {
 		// The lanes can lie along the depth instead, which is what a loop kernel's sum does.
-		left := reordered(d.left, slices.Concat(d.LeftBatch, d.leftFree, d.LeftContract)...).Reshape(d.batch, d.rows, d.depth)
-		return left.Mul(stack.Reshape(d.batch, 1, d.depth)).Reduce(hlo.Add, 2).Reshape(v.Shape...)
+		return leftStack().Mul(stack.Reshape(d.batch, 1, d.depth)).Reduce(hlo.Add, 2).Reshape(v.Shape...)
+	}
+	left, axes, batch := d.left, hlo.Axes(stack.Rank()), len(d.LeftBatch)
+	dims := hlo.DotDims{
+		LeftBatch: d.LeftBatch, RightBatch: axes[:batch], LeftContract: d.LeftContract, RightContract: axes[batch : batch+len(d.LeftContract)],
+	}
+	shape := stack.Shape
+	if last := left.Rank() - 1; slices.Contains(d.leftFree, last) && worthTransposing(left.Shape[last], d.depth, d.columns) {
+		left, shape = leftStack(), tensor.Shape{d.batch, d.depth, d.columns}
+		dims = hlo.DotDims{LeftBatch: []int{0}, RightBatch: []int{0}, LeftContract: []int{2}, RightContract: []int{1}}
 	}
 	packed := t.panels(stack.Reshape(d.batch, d.depth, d.columns), d.rows, t.steady(d.right) && !t.steady(d.left))
-	axes, batch := hlo.Axes(stack.Rank()), len(d.LeftBatch)
 	return t.fuse(func(params []*hlo.Value) *hlo.Value {
-		return params[0].DotGeneral(tile.Unpack(params[1], d.columns).Reshape(stack.Shape...), hlo.DotDims{
-			LeftBatch: d.LeftBatch, RightBatch: axes[:batch], LeftContract: d.LeftContract, RightContract: axes[batch : batch+len(d.LeftContract)],
-		})
-	}, d.left, packed)
+		return params[0].DotGeneral(tile.Unpack(params[1], d.columns).Reshape(shape...), dims).Reshape(v.Shape...)
+	}, left, packed)
 }

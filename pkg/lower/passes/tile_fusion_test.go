@@ -96,12 +96,20 @@ func TestLargeTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 		name, kernel string
 		build        func(c *tileCase) *hlo.Value
 	}{
-		{"blocks of rows", "dot+tail", func(c *tileCase) *hlo.Value { return c.dense(c.operand(false, 131, 600), 37) }},
+		{"blocks of rows", "dot+tail", func(c *tileCase) *hlo.Value { return c.dense(c.operand(false, 263, 600), 77) }},
 		{"one row", "dot+tail", func(c *tileCase) *hlo.Value { return c.dense(c.operand(false, 1, 200), 1001) }},
 		{"many small products", "dot", func(c *tileCase) *hlo.Value {
 			return c.operand(false, 300, 7, 9).DotGeneral(c.operand(false, 300, 9, 11),
 				hlo.DotDims{LeftBatch: []int{0}, RightBatch: []int{0}, LeftContract: []int{2}, RightContract: []int{1}})
 		}},
+		{"a transposed left operand", "dot", func(c *tileCase) *hlo.Value {
+			return c.operand(false, 70, 65).DotGeneral(c.operand(false, 70, 50), hlo.DotDims{LeftContract: []int{0}, RightContract: []int{0}})
+		}},
+		{"the gradient of a wide filter", "convolution", func(c *tileCase) *hlo.Value {
+			x, gradient := c.operand(false, 2, 40, 64), c.operand(false, 2, 40, 48)
+			return x.Transpose(2, 1, 0).Convolve(gradient.Transpose(1, 0, 2), hlo.Window{Low: []int{1}, High: []int{1}}, 1, 1)
+		}},
+		{"many groups", "convolution+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 20, 20, 64), 3, 16, 64) }},
 		{"blocks of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 3, 45, 39, 12), 3, 1, 9) }},
 		{"one block of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 14, 14, 70), 3, 1, 64) }},
 		{"small patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 7, 7, 96), 3, 1, 80) }},

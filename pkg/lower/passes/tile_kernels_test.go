@@ -82,7 +82,7 @@ func (c *tileCase) dot() *hlo.Value {
 	batch, contract := c.numbers(c.oneOf(0, 0, 1, 2), 1, 3), group(1, 3, 11, 12, 18, 33, 130)
 	var dims hlo.DotDims
 	var left, right *hlo.Value
-	left, dims.LeftBatch, dims.LeftContract = c.shuffled(c.IntN(8) == 0, batch, contract, group(1, 2, 3, 4, 7, 13, 26))
+	left, dims.LeftBatch, dims.LeftContract = c.shuffled(c.IntN(8) == 0, batch, contract, group(1, 2, 3, 4, 7, 13, 26, 65))
 	right, dims.RightBatch, dims.RightContract = c.shuffled(c.IntN(2) == 0, batch, contract, group(1, 3, 8, 13, 16, 24, 37, 70, 150))
 	return left.DotGeneral(right, dims)
 }
@@ -115,6 +115,13 @@ func (c *tileCase) convolution() *hlo.Value {
 	rank := c.oneOf(1, 2, 2, 3)
 	w, spatial := c.window(rank, []int{30, 8, 3}[rank-1])
 	return c.convolve(w, spatial, c.oneOf(1, 1, 1, 2, 3), c.oneOf(1, 3, 5, 13), c.oneOf(1, 3, 8, 16, 21, 35))
+}
+
+func (c *tileCase) narrowConvolution() *hlo.Value {
+	rank := c.oneOf(1, 2)
+	w, spatial := c.window(rank, 3)
+	spatial[c.IntN(rank)] += 100
+	return c.convolve(w, spatial, 1, c.oneOf(1, 5), c.oneOf(1, 2, 3, 4))
 }
 
 func (c *tileCase) transposedConvolution() *hlo.Value {
@@ -238,6 +245,7 @@ func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 	}{
 		{"dot", "dot", 300, (*tileCase).dot},
 		{"convolution", "convolution", 80, (*tileCase).convolution},
+		{"narrow", "convolution", 40, (*tileCase).narrowConvolution},
 		{"transposed", "convolution", 60, (*tileCase).transposedConvolution},
 		{"depthwise", "depthwise", 80, (*tileCase).depthwise},
 		{"winograd", "winograd", 20, (*tileCase).threeByThree},
@@ -247,7 +255,7 @@ func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 	for _, family := range families {
 		t.Run(family.name, func(t *testing.T) {
 			var kernels []string
-			for seed := range uint64(family.cases * tune("CASES", 1)) {
+			for seed := range uint64(family.cases) {
 				t.Run(fmt.Sprint(seed), func(t *testing.T) {
 					_, ran := checkTiles(t, seed, func(c *tileCase) *hlo.Value { return c.tail(family.build(c)) })
 					kernels = append(kernels, ran...)

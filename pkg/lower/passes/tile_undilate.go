@@ -77,6 +77,5 @@ func phasesAsChannels(v *hlo.Value, dim int) *hlo.Value {
 	skip := (offset%spread + spread) % spread
 	length := ceilDiv(skip+v.Shape[axis], spread)
 	phases := convolveFrom(v, stacked, dim, (offset-skip)/spread, length, 1)
-	phases = phases.Reshape(append(phases.Shape[:last].Clone(), spread, out)...).MoveAxis(last, axis+1)
-	return phases.Reshape(resized(v.Shape, axis, length*spread)...).SliceAxis(axis, skip, skip+v.Shape[axis])
+	return channelsAsPositions(phases, axis, spread).SliceAxis(axis, skip, skip+v.Shape[axis])
 }

@@ -17,7 +17,7 @@ type productEmitter struct {
 
 func (s *sweep) emit(a *vector.Asm) {
 	e := &productEmitter{sweep: s, a: a, row: a.Reg(), column: a.Reg(), ahead: a.Reg()}
-	e.fetches = !s.byRows && s.panels > 1 && s.width == s.panelWidth && tune("FETCH", 1) == 1
+	e.fetches = !s.byRows && s.panels > 1 && s.width == s.panelWidth
 	top := a.NewLabel()
 	a.Bind(top)
 	if s.byRows {

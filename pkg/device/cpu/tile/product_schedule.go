@@ -5,13 +5,14 @@ import (
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 )
 
-var (
-	// smallWeights is how many bytes of weights are cheap to read again for every row of tiles.
-	smallWeights = knob("SMALL", 64<<10)
+const (
+	// Weights are cheap to read again for every row of tiles if they fit the first of these sizes, or if they
+	// fit the second and have a row for each weightsPerRow bytes to pay for their first coming from memory.
+	smallWeights, mediumWeights, weightsPerRow = 64 << 10, 256 << 10, 512
 	// blockBytes is how much of the source stays in the second-level cache while the weights stream past it.
-	blockBytes = knob("BLOCK", 256<<10)
-	// minBlockRows is enough rows for the next panel to arrive from memory while they are multiplied by one.
-	minBlockRows = knob("MINROWS", 128)
+	blockBytes = 256 << 10
+	// minBlockRows is enough rows to pay for reading the weights from memory once more.
+	minBlockRows = 128
 )
 
 // sweep is a product's tiles in the order in which they are computed, cut into items.
@@ -22,16 +23,20 @@ var (
 type sweep struct {
 	*product
 	byRows bool
+	// together is how many batches an item covers: all of them if they share cache lines, as feature groups do.
+	together int
 	// blocks is how many blocks of rows a batch has, and perBlock how many items a block has.
 	blocks, perBlock int
 	code             *jit.Func
 }
 
 func (p *product) sweep(c *compiler) *sweep {
-	s := &sweep{product: p, blocks: 1, perBlock: p.rowTiles()}
-	s.byRows = p.weightBytes() <= min(4*smallWeights(), max(smallWeights(), p.rows*512)) && p.batches*p.rowTiles() >= p.columnTiles() || p.columnTiles() == 1
+	s := &sweep{product: p, together: 1, blocks: 1, perBlock: p.rowTiles()}
+	s.byRows = p.weightBytes() <= min(mediumWeights, max(smallWeights, p.rows*weightsPerRow)) && p.batches*p.rowTiles() >= p.columnTiles() || p.columnTiles() == 1
 	if !s.byRows {
-		s.blocks, s.perBlock = max(1, p.rows/max(minBlockRows(), blockBytes()/p.freshBytes())), p.columnTiles()
+		s.blocks, s.perBlock = max(1, p.rows/max(minBlockRows, blockBytes/p.freshBytes())), p.columnTiles()
+	} else if p.from.interleaved() && p.tail.result.interleaved() && p.batches*p.weightBytes() <= mediumWeights {
+		s.together = p.batches
 	}
 	s.code = c.function(s.emit)
 	return s
@@ -46,14 +51,14 @@ func (p *product) freshBytes() int {
 	return fresh * floatSize
 }
 
-func (s *sweep) items() int { return s.batches * s.blocks * s.perBlock }
+func (s *sweep) items() int { return s.batches / s.together * s.blocks * s.perBlock }
 
 // grain returns how many items make a range.
 func (s *sweep) grain(lanes int) int {
 	const tileOverhead = 8
-	vectors := s.rows * ceilDiv(s.columns, lanes) / (s.blocks * s.perBlock)
+	vectors := s.together * s.rows * ceilDiv(s.columns, lanes) / (s.blocks * s.perBlock)
 	// Two multiply-adds start in a cycle, but a single row waits for a load from beyond the first cache for each.
-	return kernel.Grain(tune("GR", 4) * vectors * (s.depth.size() + tileOverhead) / min(2, s.rows) / 4)
+	return kernel.Grain(vectors * (s.depth.size() + tileOverhead) / min(2, s.rows))
 }
 
 // run computes items start up to end. The worker's words hold the addresses of the buffers.
@@ -65,7 +70,7 @@ func (s *sweep) run(w *kernel.Worker, start, end int) {
 		if s.blocks == 1 && count == s.perBlock {
 			batches = (end - start) / count
 		}
-		setRange(w, argBatch, batch, batch+batches)
+		setRange(w, argBatch, batch, batch+batches*s.together)
 		if s.byRows {
 			setRange(w, argRow, s.firstRow(first), s.firstRow(first+count))
 			setRange(w, argColumn, 0, s.columns)

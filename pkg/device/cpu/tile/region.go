@@ -21,6 +21,11 @@ const (
 // placement says where the element at a batch, row and column lies in a buffer.
 type placement [axisCount]layout
 
+// interleaved reports whether the batches lie within each row.
+func (p placement) interleaved() bool {
+	return len(p[batchAxis]) > 0 && len(p[rowAxis]) > 0 && p[batchAxis][0].stride < p[rowAxis][len(p[rowAxis])-1].stride
+}
+
 // tracks describes a core: each is a layout over its result. The source track is where the element's
 // first input lies, and the other two count the batches and the columns.
 type tracks struct{ source, batch, column layout }
@@ -37,6 +42,8 @@ type tail struct {
 	core, root *hlo.Value
 	inputs     []input
 	result     placement
+	// cost is about how many instructions the steps take for one vector.
+	cost int
 }
 
 // isCore reports whether v is an instruction that tile kernels are built around.
@@ -68,6 +75,7 @@ type tailReader struct {
 	inputs []input
 	// layouts has one entry for each input, over the result's index.
 	layouts []layout
+	cost    int
 }
 
 // readTail returns what a region does after its core, and where the core's source lies along the three
@@ -92,7 +100,7 @@ func readTail(region *hlo.Block, core *hlo.Value, t tracks) (*tail, placement) {
 	for i := range r.inputs {
 		r.inputs[i].at = placements[4+i]
 	}
-	return &tail{core: core, root: root, inputs: r.inputs, result: placements[3]}, placements[0]
+	return &tail{core: core, root: root, inputs: r.inputs, result: placements[3], cost: r.cost}, placements[0]
 }
 
 func moved(l layout, transposes []*hlo.Value) (layout, bool) {
@@ -119,6 +127,9 @@ func (r *tailReader) visit(v *hlo.Value, moves []*hlo.Value) bool {
 	}
 	if v.Op == hlo.Transpose {
 		moves = append(slices.Clip(moves), v)
+	}
+	if v.Op.IsElementwise() {
+		r.cost += expr.Cost(v.Op)
 	}
 	return Absorbs(v) && !slices.ContainsFunc(v.Operands, func(operand *hlo.Value) bool { return !r.visit(operand, moves) })
 }

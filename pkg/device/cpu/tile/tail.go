@@ -23,10 +23,20 @@ type cell struct {
 
 // suffix is what a tail adds to its kernel's name.
 func (t *tail) suffix() string {
-	if t.root == t.core {
+	if t.cost == 0 {
 		return ""
 	}
 	return "+tail"
+}
+
+// strands returns how many cells are worked on at once. A short tail is best left to the processor to
+// overlap with the next tile, but a long one would fill its queues with instructions that wait.
+func (t *tail) strands() int {
+	const long, overlapping = 16, 4
+	if t.cost < long {
+		return 1
+	}
+	return overlapping
 }
 
 // emit finishes and stores the cells of the tile that starts at corner, and frees their registers.
@@ -40,7 +50,7 @@ func (t *tail) emit(a *vector.Asm, corner [axisCount]vector.Integer, cells []cel
 		inputs[i].open(vector.At(inputs[i].pointer, 8*in.buffer))
 	}
 	g := expr.New(a)
-	for group := range slices.Chunk(cells, tune("STRANDS", 3)) {
+	for group := range slices.Chunk(cells, t.strands()) {
 		g.Interleave(len(group), func(i int) {
 			nodes := map[*hlo.Value]expr.Node{t.core: g.Register(group[i].value)}
 			for j, in := range t.inputs {

@@ -43,7 +43,7 @@ const (
 	// maxOuterWindows is how many dimensions besides the innermost may have a window or padding.
 	maxOuterWindows = 4
 	// The taps of the innermost dimension are unrolled, with a copy for each tile that meets the padding.
-	maxUnrolledTaps, maxUnrolledPadding = 16, 32
+	maxUnrolledSteps, maxUnrolledPadding = 512, 32
 	// heldTaps is how many weights are in registers at once.
 	heldTaps = 5
 )
@@ -80,13 +80,14 @@ func readWindow(isa *vector.ISA, region *hlo.Block, core *hlo.Value) *window {
 	if core.Op == hlo.ReduceWindow {
 		w.combiner = core.Combiner
 	}
-	if w.arrange(slidesOf(core)); w.outerWindows() > maxOuterWindows {
+	longestRun := isa.Vecs - heldTaps - 1
+	if w.arrange(slidesOf(core), longestRun); w.outerWindows() > maxOuterWindows {
 		return nil
 	}
 	if w.tail = readPixelTail(region, core, w.channels); w.tail == nil || !w.tail.fits(isa.Lanes) {
 		return nil
 	}
-	w.run = ceilDiv(w.inner.out, ceilDiv(w.inner.out, isa.Vecs-heldTaps-1))
+	w.run = ceilDiv(w.inner.out, ceilDiv(w.inner.out, longestRun))
 	return w
 }
 
@@ -115,7 +116,7 @@ func slidesOf(core *hlo.Value) []slide {
 }
 
 // arrange sorts the slides into channels, the inner one and the outer ones.
-func (w *window) arrange(slides []slide) {
+func (w *window) arrange(slides []slide, longestRun int) {
 	for last := len(slides) - 1; last >= 0 && slides[last].isStill(); last-- {
 		if w.combiner == hlo.None && w.channels > 1 {
 			break // the weights have only the last dimension's channels
@@ -131,7 +132,7 @@ func (w *window) arrange(slides []slide) {
 	if last := len(w.outer) - 1; last >= 0 {
 		s := w.outer[last]
 		padding := max(s.low, s.source(s.out-1, s.taps-1)+1-s.in)
-		if s.taps <= maxUnrolledTaps && padding <= maxUnrolledPadding {
+		if s.taps*min(s.out, longestRun) <= maxUnrolledSteps && padding <= maxUnrolledPadding {
 			w.outer, w.inner = w.outer[:last], s
 		}
 	}

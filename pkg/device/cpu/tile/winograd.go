@@ -57,24 +57,24 @@ func readWinograd(isa *vector.ISA, region *hlo.Block, core *hlo.Value) *winograd
 	return nil
 }
 
-var (
+const (
 	// patchBlockBytes is the scratch that a block should fit in, to stay in the second-level cache.
-	patchBlockBytes = knob("PBLOCK", 384<<10)
-	// A block must also have enough patches to pay for reading all the weights: more if they come from memory.
-	minBlockPatches, minBlockPatchesFromMemory = knob("PMIN", 12), knob("PMINMEM", 36)
-	cachedWeights                              = knob("PCACHED", 1<<20)
+	patchBlockBytes = 384 << 10
+	// A block must also have enough patches to pay for reading all the weights: more if they exceed cachedWeights bytes.
+	minBlockPatches, minBlockPatchesFromMemory = 12, 36
+	cachedWeights                              = 1 << 20
 )
 
 func (w *winograd) points() int { return w.Inputs() * w.Inputs() }
 
 // blockSize returns how many of count patches go in a block. Blocks come out even among the threads.
 func (w *winograd) blockSize(count int) int {
-	least := minBlockPatches()
-	if w.points()*w.in*w.out*floatSize > cachedWeights() {
-		least = minBlockPatchesFromMemory()
+	least := minBlockPatches
+	if w.points()*w.in*w.out*floatSize > cachedWeights {
+		least = minBlockPatchesFromMemory
 	}
 	threads := runtime.GOMAXPROCS(0)
-	blocks := count / max(least, patchBlockBytes()/(w.points()*(w.in+w.out)*floatSize))
+	blocks := count / max(least, patchBlockBytes/(w.points()*(w.in+w.out)*floatSize))
 	return ceilDiv(count, max(1, blocks/threads*threads))
 }
 
