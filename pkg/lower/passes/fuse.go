@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/nest"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -37,7 +38,7 @@ type unit struct {
 	position int
 	// outputs are what other units read. For a unit that is no group, that is its instruction.
 	outputs []*hlo.Value
-	// members is nil unless the unit is a group. A view may be a member of many.
+	// members is nil unless the unit is a group. A view, or a cheap op, may be a member of many.
 	members map[*hlo.Value]bool
 	cost    int
 	steady  bool
@@ -124,14 +125,17 @@ func (f *fuser) place(v *hlo.Value, position int) {
 	if fusable && (nest.IsView(v.Op) || v.Op == hlo.Iota || isAlias(v)) && f.copyIntoReaders(u) {
 		return
 	}
+	if !isScalarConstant(v) {
+		f.mergeReaders(v)
+	}
+	if f.worthRepeating(u) && f.copyIntoReaders(u) {
+		return
+	}
 	f.order[position] = u
 	f.read(u, v.Operands)
 	f.read(u, captures(v))
 	if v.HasEffects() {
 		u.nextEffect, f.nextEffect = f.nextEffect, u
-	}
-	if !isScalarConstant(v) {
-		f.mergeReaders(v)
 	}
 	if readers := f.readersOf(v); len(readers) == 1 || len(readers) > 1 && !u.steady {
 		for _, reader := range readers[:min(len(readers), maxSiblings)] {
@@ -142,13 +146,30 @@ func (f *fuser) place(v *hlo.Value, position int) {
 	}
 }
 
+// worthRepeating reports whether several groups had better each compute a value than read it: it takes
+// one instruction, on one tensor that is no larger and on broadcasts.
+func (f *fuser) worthRepeating(u *unit) bool {
+	v := u.outputs[0]
+	if u.members == nil || u.steady || !v.Op.IsElementwise() || expr.Cost(v.Op) > 1 {
+		return false
+	}
+	read := 0
+	for _, operand := range v.Operands {
+		if operand.Op != hlo.BroadcastInDim {
+			read += operand.Bytes()
+		}
+	}
+	readers := f.readersOf(v)
+	return read <= v.Bytes() && len(readers) > 1 && every(readers, func(reader *unit) bool { return reader.members != nil })
+}
+
 // plan returns the cost of a group, and false if it cannot be one kernel.
 func (f *fuser) plan(outputs []*hlo.Value, members map[*hlo.Value]bool) (int, bool) {
 	nests := nest.Plan(outputs, func(v *hlo.Value) bool { return members[v] || isScalarConstant(v) }, f.lanes)
 	return nest.Cost(nests), nests != nil
 }
 
-// copyIntoReaders lets each group that reads a view work it out for itself, and reports whether no other reader is left.
+// copyIntoReaders lets each group that reads a value work it out for itself, and reports whether no other reader is left.
 func (f *fuser) copyIntoReaders(view *unit) bool {
 	v, readers := view.outputs[0], f.readersOf(view.outputs[0])
 	// What is prepared once is better read as it is, unless the view is what keeps it small.

@@ -40,7 +40,7 @@ var simplifications = map[hlo.Op][]rule{
 }
 
 var elementwiseSimplifications = []rule{
-	dropIdentity, cancelInverse, decideSelect, joinConverts, divideByPowerOfTwo, expandPower,
+	dropIdentity, cancelInverse, decideSelect, joinConverts, divideByPowerOfTwo, shiftInsteadOfDividing, expandPower,
 	sinkBroadcasts, sinkTransposes, scaleWeights, joinShifts,
 }
 

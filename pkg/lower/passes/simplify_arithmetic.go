@@ -2,6 +2,7 @@ package passes
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -110,6 +111,25 @@ func divideByPowerOfTwo(_ *rewriter, v *hlo.Value) *hlo.Value {
 		return nil
 	}
 	return v.Operands[0].Mul(v.Scalar(1 / divisor))
+}
+
+// shiftInsteadOfDividing is for many signed integers and a divisor that is a power of two.
+func shiftInsteadOfDividing(_ *rewriter, v *hlo.Value) *hlo.Value {
+	const many = 64
+	if v.Op != hlo.Divide && v.Op != hlo.Remainder || !v.DType.IsSigned() || v.Size() < many || splat(v.Operands[1]) == nil {
+		return nil
+	}
+	x, divisor := v.Operands[0], splat(v.Operands[1]).Ints()[0]
+	if divisor < 1 || divisor&(divisor-1) != 0 {
+		return nil
+	}
+	integer := func(n int) *hlo.Value { return v.Builder().Int(v.DType, n) }
+	// A shift rounds down, so a negative number is first moved up.
+	moved := x.Add(x.Apply(hlo.ShiftRight, integer(8*v.DType.Size()-1)).And(integer(divisor - 1)))
+	if v.Op == hlo.Remainder {
+		return x.Sub(moved.And(integer(-divisor)))
+	}
+	return moved.Apply(hlo.ShiftRight, integer(bits.TrailingZeros(uint(divisor))))
 }
 
 // expandPower spells out the powers that take a few multiplications or a root.

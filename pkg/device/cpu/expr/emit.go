@@ -9,7 +9,7 @@ import (
 // SpillBytes is how much of the frame, from its start, Emit may use.
 const SpillBytes = 2048
 
-// MinVecs is how many vector registers Emit needs, counting the free ones and those given to Register.
+// MinVecs is how many vector registers Emit needs, counting the free ones and those given to Register. Long lanes need one more.
 const MinVecs = 4
 
 // Emit appends the code of the graph's outputs. It leaves the same registers free as it found.
@@ -71,7 +71,7 @@ func (e *emitter) schedule() []Node {
 		case inMemory:
 			s.stored, s.memory = true, node.memory
 		case constant:
-			s.stored, s.memory = true, e.asm.Bits(node.bits)
+			s.stored, s.memory = true, pooled(e.asm, node.bits, node.long)
 		default:
 			for _, operand := range node.inputs() {
 				place(operand)
@@ -219,6 +219,7 @@ func (e *emitter) instruction(n Node) {
 		defer e.lend(node.borrows)()
 	}
 	x, y, z := node.operands[0], node.operands[1], node.operands[2]
+	lanes := arithmetic(e.asm, node.long)
 	switch node.kind {
 	case loaded:
 		node.emit(e.result(n))
@@ -227,22 +228,22 @@ func (e *emitter) instruction(n Node) {
 		e.retire()
 	case unary:
 		from := e.anywhere(x)
-		e.asm.Unary(vector.UnaryOp(node.op), e.result(n), from)
+		lanes.Unary(vector.UnaryOp(node.op), e.result(n), from)
 	case shift:
 		from := e.inVec(x)
-		e.asm.Shift(vector.BinaryOp(node.op), e.result(n), from, int(node.bits))
+		lanes.Shift(vector.BinaryOp(node.op), e.result(n), from, int(node.bits))
 	case binary:
 		op := vector.BinaryOp(node.op)
 		if commutes(op) && !e.states[x].inRegister {
 			x, y = y, x
 		}
 		left, right := e.inVec(x), e.anywhere(y)
-		e.asm.Binary(op, e.result(n), left, right)
+		lanes.Binary(op, e.result(n), left, right)
 	case choice:
 		mask, onFalse, onTrue := e.inVec(x), e.inVec(z), e.anywhere(y)
 		e.asm.Select(e.result(n), mask, onTrue, onFalse)
 	default:
-		e.mulAdd(n, x, y, z)
+		e.mulAdd(lanes, n, x, y, z)
 	}
 }
 
@@ -251,7 +252,7 @@ func commutes(op vector.BinaryOp) bool {
 }
 
 // mulAdd emits x*y + z. The instruction overwrites an operand, so it picks one that is not needed again.
-func (e *emitter) mulAdd(n, x, y, z Node) {
+func (e *emitter) mulAdd(lanes vector.Arithmetic, n, x, y, z Node) {
 	if !e.states[x].inRegister || e.expires(y) {
 		x, y = y, x
 	}
@@ -259,18 +260,18 @@ func (e *emitter) mulAdd(n, x, y, z Node) {
 	if e.expires(x) {
 		overwritten = x
 		factor, addend := e.inVec(y), e.anywhere(z)
-		e.asm.Horner(e.states[x].register, factor, addend)
+		lanes.Horner(e.states[x].register, factor, addend)
 	} else {
 		left, right := e.inVec(x), e.anywhere(y)
 		if !e.expires(z) {
 			addend, sum := e.anywhere(z), e.take()
 			e.asm.Move(sum, addend)
-			e.asm.MulAdd(sum, left, right)
+			lanes.MulAdd(sum, left, right)
 			e.retire()
 			e.settle(n, sum)
 			return
 		}
-		e.asm.MulAdd(e.states[z].register, left, right)
+		lanes.MulAdd(e.states[z].register, left, right)
 	}
 	e.settle(n, e.vacate(overwritten))
 	e.retire()

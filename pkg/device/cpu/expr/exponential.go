@@ -6,26 +6,12 @@ import (
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 )
 
-// The exponential, the logarithm and the functions built on them. The polynomials are minimax fits to
-// the function named beside each, lowest power first. Subnormal numbers count as zero, as in all generated code.
+// The exponential, the logarithm and the functions built on them. Erf, erfc and pow are for float32 only, and
+// a polynomial is a minimax fit to the function named beside it. Subnormal numbers count as zero, as in all generated code.
 
-const (
-	// ln2High has few enough bits that its product with an exponent is exact.
-	ln2High = 0x1.62e4p-1
-	ln2Low  = math.Ln2 - ln2High
+var infinity = math.Inf(1)
 
-	mantissaBits = 23
-	exponentBias = 127
-	// Between these, with a little to spare, the exponential is neither zero nor infinite.
-	expLowest, expHighest = -88, 89
-)
-
-var (
-	infinity = float32(math.Inf(1))
-	nan      = float32(math.NaN())
-)
-
-func (g *Graph) polynomial(x Node, coefficients ...float32) Node {
+func (g *Graph) polynomial(x Node, coefficients ...float64) Node {
 	p := g.float(coefficients[len(coefficients)-1])
 	for i := len(coefficients) - 2; i >= 0; i-- {
 		p = g.fma(p, x, g.float(coefficients[i]))
@@ -34,25 +20,37 @@ func (g *Graph) polynomial(x Node, coefficients ...float32) Node {
 }
 
 // twoTo returns 2 to the power n+offset, for a whole number n. The lowest exponent gives 0, and the highest infinity.
-func (g *Graph) twoTo(n Node, offset float32) Node {
-	// Adding 2²³ leaves the number in the low bits.
-	return g.shift(vector.ShiftLeft, g.plus(n, g.float(1<<mantissaBits+exponentBias+offset)), mantissaBits)
+func (g *Graph) twoTo(n Node, offset float64) Node {
+	p := g.precision()
+	return g.shift(vector.ShiftLeft, g.plus(n, g.float(g.wholeNumbers()+p.bias+offset)), p.mantissaBits)
+}
+
+// wholeNumbers returns the least number whose last bit is worth 1. A small whole number that is added to it lands in its low bits.
+func (g *Graph) wholeNumbers() float64 { return float64(uint64(1) << g.precision().mantissaBits) }
+
+// smallToFloat returns n-offset as a float, for an integer n that fits in the mantissa and is not negative.
+func (g *Graph) smallToFloat(n Node, offset float64) Node {
+	return g.minus(g.or(n, g.float(g.wholeNumbers())), g.float(g.wholeNumbers()+offset))
 }
 
 // reduceByLn2 returns the whole number n that rounding picks, and x - n·ln 2.
 func (g *Graph) reduceByLn2(x Node, rounding vector.UnaryOp) (n, rest Node) {
 	n = g.unary(rounding, g.times(x, g.float(math.Log2E)))
-	return n, g.fma(n, g.float(-ln2Low), g.fma(n, g.float(-ln2High), x))
+	return n, g.fma(n, g.float(-g.precision().ln2Low), g.fma(n, g.float(-g.precision().ln2High), x))
 }
 
 // scaledExp returns 2ⁿ·eʳ for r between 0 and ln 2. The second factor is then between 1 and 2, so the
 // first alone decides whether the result is out of range.
 func (g *Graph) scaledExp(n, r Node) Node {
-	return g.times(g.polynomial(r, 1, 0.9999998, 0.50000554, 0.16661173, 0.041910835, 0.007797313, 0.0019464567), g.twoTo(n, 0))
+	return g.times(g.polynomial(r, g.precision().exp...), g.twoTo(n, 0))
+}
+
+func (g *Graph) withinExpRange(x Node) Node {
+	return g.atMost(g.atLeast(x, g.precision().expLowest), g.precision().expHighest)
 }
 
 func (g *Graph) exp(x Node) Node {
-	return g.scaledExp(g.reduceByLn2(g.atMost(g.atLeast(x, expLowest), expHighest), vector.Floor))
+	return g.scaledExp(g.reduceByLn2(g.withinExpRange(x), vector.Floor))
 }
 
 // expm1Parts returns n and q such that eˣ = 2ⁿ(1+q).
@@ -63,7 +61,7 @@ func (g *Graph) expm1Parts(x Node) (n, q Node) {
 
 // expCurve returns (eʳ-1-r)/r² for an r within ½·ln 2 of zero.
 func (g *Graph) expCurve(r Node) Node {
-	return g.polynomial(r, 0.49999997, 0.16666545, 0.041667435, 0.008366452, 0.001387089)
+	return g.polynomial(r, g.precision().expCurve...)
 }
 
 // modestExpm1 is expm1 for an x well inside the exponential's range. A zero loses its sign.
@@ -75,8 +73,8 @@ func (g *Graph) modestExpm1(x Node) Node {
 
 // expm1 works out half of its result, because 2ⁿ overflows a little sooner than the result does.
 func (g *Graph) expm1(x Node) Node {
-	const saturated, tiny = -20, 0x1p-30
-	n, q := g.expm1Parts(g.atMost(g.atLeast(x, saturated), expHighest))
+	const tiny = 0x1p-60
+	n, q := g.expm1Parts(g.atMost(g.atLeast(x, g.precision().negligible), g.precision().expHighest))
 	scale := g.twoTo(n, -1)
 	half := g.fma(q, scale, g.minus(scale, g.float(0.5)))
 	return g.choose(g.is(g.abs(x), vector.Less, tiny), x, g.plus(half, half))
@@ -87,8 +85,7 @@ func (g *Graph) logistic(x Node) Node {
 }
 
 func (g *Graph) tanh(x Node) Node {
-	const saturated = 10
-	a := g.atMost(g.abs(x), saturated)
+	a := g.atMost(g.abs(x), -g.precision().negligible/2)
 	e := g.modestExpm1(g.plus(a, a))
 	return g.withSignOf(g.over(e, g.plus(e, g.float(2))), x)
 }
@@ -112,15 +109,17 @@ func (g *Graph) erfc(x Node) Node {
 	// Rounding a² would cost up to 64 ulp, so it is formed inside the reduction, where most of it cancels.
 	negated := g.neg(a)
 	n := g.unary(vector.Floor, g.times(g.times(negated, a), g.float(math.Log2E)))
-	r := g.fma(n, g.float(-ln2Low), g.fma(negated, a, g.times(n, g.float(-ln2High))))
+	r := g.fma(n, g.float(-g.precision().ln2Low), g.fma(negated, a, g.times(n, g.float(-g.precision().ln2High))))
 	upper := g.times(g.times(p, t), g.scaledExp(n, r))
 	return g.choose(g.is(x, vector.Less, 0), g.minus(g.float(2), upper), upper)
 }
 
 // splitExponent returns e and m such that x = 2ᵉ·m, with m between √½ and √2, for a positive and finite x.
 func (g *Graph) splitExponent(x Node) (e, m Node) {
-	exponent := g.shift(vector.ShiftRightSigned, g.binary(vector.IntSub, x, g.float(math.Sqrt2/2)), mantissaBits)
-	return g.unary(vector.IntToFloat, exponent), g.binary(vector.IntSub, x, g.shift(vector.ShiftLeft, exponent, mantissaBits))
+	p, least := g.precision(), g.floatBits(math.Sqrt2/2)
+	moved := g.binary(vector.IntAdd, x, g.bits(g.floatBits(1)-least))
+	return g.smallToFloat(g.shift(vector.ShiftRight, moved, p.mantissaBits), p.bias),
+		g.binary(vector.IntAdd, g.and(moved, g.bits(1<<p.mantissaBits-1)), g.bits(least))
 }
 
 // atLogEdges returns value where x is positive and finite, and the logarithm of x elsewhere.
@@ -134,6 +133,13 @@ func (g *Graph) atLogEdges(x, value Node) Node {
 func (g *Graph) finiteLog(x Node) Node {
 	e, m := g.splitExponent(x)
 	f := g.minus(m, g.float(1))
+	if g.long {
+		// ln(1+f) is 2s + s³·p for s = f/(2+f), and 2s is f - s·f.
+		s := g.over(f, g.plus(f, g.float(2)))
+		z := g.times(s, s)
+		p := g.polynomial(z, 2.0/3, 2.0/5, 2.0/7, 2.0/9, 2.0/11, 2.0/13, 2.0/15, 2.0/17, 2.0/19, 2.0/21)
+		return g.fma(e, g.float(math.Ln2), g.fma(s, g.fma(z, p, g.neg(f)), f))
+	}
 	p := g.polynomial(f, -0.4999999, 0.33333948, -0.25001785, 0.19962157, -0.1657003, 0.14916763, -0.14309868, 0.087405376) // (ln(1+f)-f)/f²
 	return g.fma(e, g.float(math.Ln2), g.fma(p, g.times(f, f), f))
 }
@@ -171,15 +177,15 @@ func (g *Graph) preciseLog(x Node) (high, low Node) {
 	twiceLost := g.times(g.fma(g.neg(s), f, g.fma(s, g.float(-2), f)), g.plus(inverse, inverse))
 	z := g.times(s, s)
 	p := g.polynomial(z, 0.6666666, 0.40000972, 0.28498766, 0.2428001) // (2·atanh s - 2s)/s³
-	tail := g.fma(g.times(s, z), p, g.fma(e, g.float(ln2Low), g.fma(twiceLost, z, twiceLost)))
-	high, low = g.quickSum(g.times(e, g.float(ln2High)), g.plus(s, s))
+	tail := g.fma(g.times(s, z), p, g.fma(e, g.float(single.ln2Low), g.fma(twiceLost, z, twiceLost)))
+	high, low = g.quickSum(g.times(e, g.float(single.ln2High)), g.plus(s, s))
 	return g.quickSum(high, g.plus(low, tail))
 }
 
 // preciseExp returns the exponential of high+low with hardly more than one rounding, so that powers of whole numbers come out whole.
 func (g *Graph) preciseExp(high, low Node) Node {
 	n := g.unary(vector.RoundEven, g.times(high, g.float(math.Log2E)))
-	r, rLost := g.quickSum(g.fma(n, g.float(-ln2High), high), g.fma(n, g.float(-ln2Low), low))
+	r, rLost := g.quickSum(g.fma(n, g.float(-g.precision().ln2High), high), g.fma(n, g.float(-g.precision().ln2Low), low))
 	linear, lost := g.quickSum(g.float(1), r)
 	value := g.plus(linear, g.fma(g.expCurve(r), g.times(r, r), g.fma(rLost, linear, lost)))
 	// 2ⁿ may be out of range when the result is not.
@@ -191,7 +197,7 @@ func (g *Graph) pow(x, y Node) Node {
 	a := g.abs(x)
 	high, low := g.preciseLog(a)
 	product, lost := g.exactProduct(y, g.atLogEdges(a, high))
-	bounded := g.atMost(g.atLeast(product, expLowest), expHighest)
+	bounded := g.withinExpRange(product)
 	lost = g.and(g.fma(y, low, lost), g.binary(vector.Equal, bounded, product))
 	magnitude := g.choose(g.is(a, vector.Equal, 1), a, g.preciseExp(bounded, lost))
 
@@ -199,6 +205,6 @@ func (g *Graph) pow(x, y Node) Node {
 	half := g.times(y, g.float(0.5))
 	odd := g.and(whole, g.binary(vector.NotEqual, g.unary(vector.Floor, half), half))
 	undefined := g.binary(vector.AndNot, whole, g.and(g.is(x, vector.Less, 0), g.is(a, vector.Less, infinity)))
-	value := g.choose(undefined, g.float(nan), g.withSignOf(magnitude, g.and(x, odd)))
+	value := g.choose(undefined, g.float(math.NaN()), g.withSignOf(magnitude, g.and(x, odd)))
 	return g.choose(g.is(y, vector.Equal, 0), g.float(1), value)
 }

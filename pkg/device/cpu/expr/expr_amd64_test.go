@@ -27,6 +27,9 @@ func run(t *testing.T, v *hlo.Value, operands []*tensor.Tensor, registers int) *
 	t.Helper()
 	result := tensor.New(v.DType, v.Shape)
 	a := vector.AVX2.New()
+	if !Supports(v) {
+		registers = max(registers, MinVecs+1)
+	}
 	a.Vecs(a.VecsLeft() - registers)
 	buffers := append(operands[:len(operands):len(operands)], result)
 	addresses, pointers := make([]unsafe.Pointer, len(buffers)), make([]vector.Reg, len(buffers))
@@ -34,19 +37,23 @@ func run(t *testing.T, v *hlo.Value, operands []*tensor.Tensor, registers int) *
 		addresses[i], pointers[i] = unsafe.Pointer(&buffer.Bytes()[0]), a.Reg()
 		a.Set(pointers[i], vector.At(a.Args, 8*i))
 	}
-	a.Repeat(v.Size()/step, func() {
+	width := a.Lanes()
+	if !Supports(v) {
+		width /= 2
+	}
+	a.Repeat(v.Size()/strands/width, func() {
 		g := New(a)
 		g.Interleave(strands, func(strand int) {
-			at := func(i int) vector.Mem { return vector.At(pointers[i], strand*a.Lanes()*buffers[i].DType().Size()) }
+			at := func(i int) vector.Mem { return vector.At(pointers[i], strand*width*buffers[i].DType().Size()) }
 			var inputs []Node
 			for i, operand := range operands {
-				inputs = append(inputs, g.Load(operand.DType(), at(i), a.Lanes()))
+				inputs = append(inputs, g.Load(operand.DType(), at(i), width))
 			}
-			g.Store(v.DType, at(len(operands)), g.Apply(v, inputs...), a.Lanes())
+			g.Store(v.DType, at(len(operands)), g.Apply(v, inputs...), width)
 		})
 		g.Emit()
 		for i, buffer := range buffers {
-			a.Advance(pointers[i], step*buffer.DType().Size())
+			a.Advance(pointers[i], strands*width*buffer.DType().Size())
 		}
 	})
 	code, err := a.Finish()
@@ -76,7 +83,7 @@ func instruction(v hlo.Value, operands ...*tensor.Tensor) *hlo.Value {
 }
 
 var edges = []float64{
-	0, math.Copysign(0, -1), 1, -1, 2, -2, 0.5, -0.5, 3, -3, 2.5, 0.49999997, 7, 8, 31, 32, 127, -128, 255, 1e-30, 88.7, -87.3, 65535, 3e9, -3e9,
+	0, math.Copysign(0, -1), 1, -1, 2, -2, 0.5, -0.5, 3, -3, 2.5, 0.49999997, 7, 8, 31, 32, 127, -128, 255, 1e-30, 88.7, -87.3, 65535, 3e9, -3e9, -0x1.23456789abcdep60, 700,
 	math.MaxFloat32, -math.MaxFloat32, math.Inf(1), math.Inf(-1), math.NaN(),
 }
 
@@ -149,7 +156,7 @@ func TestFunctionsAreAccurate(t *testing.T) {
 func TestEveryPrimitiveAgreesWithTheEvaluator(t *testing.T) {
 	dtypes := []tensor.DType{
 		tensor.Float32, tensor.Float16, tensor.BFloat16, tensor.Bool,
-		tensor.Int32, tensor.Uint32, tensor.Int16, tensor.Uint16, tensor.Int8, tensor.Uint8,
+		tensor.Int32, tensor.Uint32, tensor.Int16, tensor.Uint16, tensor.Int8, tensor.Uint8, tensor.Float64, tensor.Int64, tensor.Uint64,
 	}
 	var templates []hlo.Value
 	for op := hlo.Abs; op <= hlo.Select; op++ {
@@ -167,7 +174,7 @@ func TestEveryPrimitiveAgreesWithTheEvaluator(t *testing.T) {
 		mask := kerneltest.Random(random, hlo.Type{DType: tensor.Bool, Shape: pair[0].Shape()})
 		for _, template := range templates {
 			for _, operands := range [][]*tensor.Tensor{pair[:1], pair, {mask, pair[0], pair[1]}} {
-				if v := instruction(template, operands...); v != nil && Supports(v) {
+				if v := instruction(template, operands...); v != nil && SupportsWithLongs(v) {
 					checkPrimitive(t, v, operands)
 				}
 			}
@@ -177,7 +184,7 @@ func TestEveryPrimitiveAgreesWithTheEvaluator(t *testing.T) {
 
 func checkPrimitive(t *testing.T, v *hlo.Value, operands []*tensor.Tensor) {
 	t.Run(fmt.Sprint(v.Op, hlo.TypesOf(v.Operands)), func(t *testing.T) {
-		tolerance := map[tensor.DType]float64{tensor.Float32: 1e-6, tensor.Float16: 1e-3, tensor.BFloat16: 1e-2}[v.DType]
+		tolerance := map[tensor.DType]float64{tensor.Float64: 1e-15, tensor.Float32: 1e-6, tensor.Float16: 1e-3, tensor.BFloat16: 1e-2}[v.DType]
 		want := hlo.EvaluateOne(v, operands)[0]
 		for _, registers := range []int{MinVecs, vector.AVX2.Vecs} {
 			if err := kerneltest.Compare(run(t, v, operands, registers), want, tolerance); err != nil {

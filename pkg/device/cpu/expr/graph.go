@@ -4,8 +4,8 @@
 // A generator describes one stretch of code as a Graph: inputs, primitives applied to them, and outputs.
 // Emit then assigns whatever registers are free, and spills to the frame if they are too few.
 //
-// Every value is 32 bits wide in a register: half-precision numbers are float32, narrow integers are
-// extended, and bools are masks.
+// A value is at least 32 bits wide in a register: half-precision numbers are float32, narrow integers
+// are extended, and bools are masks.
 //
 // This package is internal to Trestle and may change in any release.
 package expr
@@ -14,6 +14,7 @@ import (
 	"math"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
+	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -38,12 +39,14 @@ const (
 // operation is what makes two computed nodes the same.
 type operation struct {
 	kind kind
+	// long is set for lanes of 64 bits.
+	long bool
 	// op is a vector.UnaryOp or a vector.BinaryOp.
 	op       uint8
 	arity    uint8
 	operands [3]Node
 	// bits is a constant's value or a shift's count.
-	bits uint32
+	bits uint64
 }
 
 type node struct {
@@ -58,6 +61,12 @@ type node struct {
 
 // Graph is a stretch of code that has not been emitted yet. Equal operations are computed once.
 type Graph struct {
+	*code
+	// long makes this a view whose unexported methods work on lanes of 64 bits.
+	long bool
+}
+
+type code struct {
 	asm   *vector.Asm
 	nodes []node
 	known map[operation]Node
@@ -66,7 +75,7 @@ type Graph struct {
 }
 
 // New returns an empty graph whose code will go to a.
-func New(a *vector.Asm) *Graph { return &Graph{asm: a, known: map[operation]Node{}} }
+func New(a *vector.Asm) *Graph { return &Graph{code: &code{asm: a, known: map[operation]Node{}}} }
 
 func (g *Graph) add(n node) Node {
 	g.nodes = append(g.nodes, n)
@@ -74,6 +83,7 @@ func (g *Graph) add(n node) Node {
 }
 
 func (g *Graph) intern(o operation, borrows int) Node {
+	o.long = g.long
 	n, ok := g.known[o]
 	if !ok {
 		n = g.add(node{operation: o, borrows: borrows})
@@ -126,7 +136,7 @@ func (g *Graph) Input(dtype tensor.DType, borrows int, load func(dst vector.Vec)
 
 // Load returns count neighbouring elements from memory.
 func (g *Graph) Load(dtype tensor.DType, from vector.Mem, count int) Node {
-	if Elem(dtype) == vector.Word && count == g.asm.Lanes() {
+	if g.fills(dtype, count) {
 		return g.Memory(from)
 	}
 	return g.Input(dtype, 0, func(dst vector.Vec) { g.asm.Load(Elem(dtype), dst, from, count) })
@@ -138,20 +148,41 @@ func (g *Graph) Broadcast(dtype tensor.DType, from vector.Mem) Node {
 }
 
 // Constant returns the first element of a tensor in every lane.
-func (g *Graph) Constant(t *tensor.Tensor) Node { return g.bits(Bits(t)) }
+func (g *Graph) Constant(t *tensor.Tensor) Node { return g.on(t.DType()).bits(laneBits(t)) }
 
-// Bits returns the first element of a tensor as a lane holds it.
-func Bits(t *tensor.Tensor) uint32 {
-	switch first := t.View(0, nil); {
-	case t.DType() == tensor.Float32:
-		return math.Float32bits(tensor.Data[float32](first)[0])
-	case t.DType().IsFloat():
-		return math.Float32bits(float32(first.Float64s()[0]))
-	case t.DType() == tensor.Bool:
-		return uint32(-first.Int64s()[0])
-	default:
-		return uint32(first.Int64s()[0])
+// Splat is Constant for code outside a graph.
+func Splat(a *vector.Asm, t *tensor.Tensor) vector.Mem {
+	return pooled(a, laneBits(t), IsLong(t.DType()))
+}
+
+func pooled(a *vector.Asm, bits uint64, long bool) vector.Mem {
+	if long {
+		return a.LongBits(bits)
 	}
+	return a.Bits(uint32(bits))
+}
+
+func laneBits(t *tensor.Tensor) uint64 {
+	switch first := t.View(0, nil); {
+	case t.DType() == tensor.Float64:
+		return math.Float64bits(tensor.Data[float64](first)[0])
+	case t.DType() == tensor.Float32:
+		return uint64(math.Float32bits(tensor.Data[float32](first)[0]))
+	case t.DType().IsFloat():
+		return uint64(math.Float32bits(float32(first.Float64s()[0])))
+	case t.DType() == tensor.Bool:
+		return uint64(-first.Int64s()[0])
+	default:
+		return uint64(first.Int64s()[0])
+	}
+}
+
+// Lanes returns how many of a register's 32-bit lanes count elements take.
+func Lanes(dtype tensor.DType, count int) int { return count * max(1, dtype.Size()/4) }
+
+// fills reports whether count elements in memory are a whole register as they are.
+func (g *Graph) fills(dtype tensor.DType, count int) bool {
+	return count*dtype.Size() == 4*g.asm.Lanes()
 }
 
 // Output calls use with a register that holds n, which it must leave as it is. It may borrow the given number of vector registers.
@@ -169,52 +200,88 @@ func (g *Graph) Stored(dtype tensor.DType, n Node) Node {
 
 // Store writes the first count lanes of n to neighbouring elements.
 func (g *Graph) Store(dtype tensor.DType, to vector.Mem, n Node, count int) {
-	g.Output(g.Stored(dtype, n), StoreBorrows(dtype, count == g.asm.Lanes()), func(v vector.Vec) { g.asm.Store(Elem(dtype), to, v, count) })
+	g.Output(g.Stored(dtype, n), g.StoreBorrows(dtype, count), func(v vector.Vec) { g.asm.Store(Elem(dtype), to, v, count) })
 }
 
-// StoreBorrows returns how many registers vector.Asm's Store borrows to write a whole vector, or part of one.
-func StoreBorrows(dtype tensor.DType, whole bool) int {
-	if Elem(dtype) == vector.Word && whole {
+// StoreBorrows returns how many registers vector.Asm's Store borrows to write count elements.
+func (g *Graph) StoreBorrows(dtype tensor.DType, count int) int {
+	if g.fills(dtype, count) {
 		return 0
 	}
 	return vector.SpareVecs
 }
 
-// KeepFirst returns the first count lanes of n, and the others of rest.
-func (g *Graph) KeepFirst(n Node, count int, rest Node) Node {
-	if count == g.asm.Lanes() {
-		return n
+// Accumulate combines the first count elements of n into a register that the caller holds, by a reduction's combiner.
+func (g *Graph) Accumulate(running vector.Vec, combiner hlo.Op, dtype tensor.DType, n Node, count int) {
+	g = g.on(dtype)
+	if lanes := Lanes(dtype, count); lanes < g.asm.Lanes() {
+		n = g.choose(g.Memory(g.asm.FirstLanes(lanes)), n, g.Constant(hlo.Identity(combiner, dtype)))
 	}
-	return g.choose(g.Memory(g.asm.FirstLanes(count)), n, rest)
+	op := Combiner(combiner, dtype)
+	g.Output(n, g.borrows(op), func(v vector.Vec) { Arithmetic(g.asm, dtype).Binary(op, running, v, running) })
 }
 
-func (g *Graph) bits(value uint32) Node { return g.intern(operation{kind: constant, bits: value}, 0) }
+// Arithmetic returns the instructions for lanes that hold a type.
+func Arithmetic(a *vector.Asm, dtype tensor.DType) vector.Arithmetic {
+	return arithmetic(a, IsLong(dtype))
+}
 
-func (g *Graph) float(value float32) Node { return g.bits(math.Float32bits(value)) }
+func arithmetic(a *vector.Asm, long bool) vector.Arithmetic {
+	if long {
+		return a.Longs()
+	}
+	return a.Machine
+}
+
+func (g *Graph) bits(value uint64) Node {
+	if !g.long {
+		value &= math.MaxUint32
+	}
+	return g.intern(operation{kind: constant, bits: value}, 0)
+}
+
+func (g *Graph) floatBits(value float64) uint64 {
+	if g.long {
+		return math.Float64bits(value)
+	}
+	return uint64(math.Float32bits(float32(value)))
+}
+
+func (g *Graph) float(value float64) Node { return g.bits(g.floatBits(value)) }
 
 // number returns the value of a float constant that is not NaN.
-func (g *Graph) number(n Node) (float32, bool) {
-	value := math.Float32frombits(g.nodes[n].bits)
-	return value, g.nodes[n].kind == constant && !math.IsNaN(float64(value))
+func (g *Graph) number(n Node) (float64, bool) {
+	value := math.Float64frombits(g.nodes[n].bits)
+	if !g.long {
+		value = float64(math.Float32frombits(uint32(g.nodes[n].bits)))
+	}
+	return value, g.nodes[n].kind == constant && !math.IsNaN(value)
 }
 
 func (g *Graph) unary(op vector.UnaryOp, x Node) Node {
 	borrows := 0
-	if op == vector.RoundToFloat16 || op == vector.RoundToBFloat16 {
+	if op == vector.RoundToFloat16 || op == vector.RoundToBFloat16 || op == vector.NarrowInt {
 		borrows = 1
 	}
 	return g.intern(operation{kind: unary, op: uint8(op), arity: 1, operands: [3]Node{x}}, borrows)
 }
 
-func (g *Graph) binary(op vector.BinaryOp, x, y Node) Node {
-	borrows := 0
-	if op == vector.Max || op == vector.Min {
-		borrows = 1
+func (g *Graph) borrows(op vector.BinaryOp) int {
+	switch {
+	case g.long && op == vector.IntMul:
+		return 2
+	case op == vector.Max, op == vector.Min, g.long && (op == vector.IntMax || op == vector.IntMin):
+		return 1
+	default:
+		return 0
 	}
-	return g.intern(operation{kind: binary, op: uint8(op), arity: 2, operands: [3]Node{x, y}}, borrows)
 }
 
-func (g *Graph) shift(op vector.BinaryOp, x Node, count uint32) Node {
+func (g *Graph) binary(op vector.BinaryOp, x, y Node) Node {
+	return g.intern(operation{kind: binary, op: uint8(op), arity: 2, operands: [3]Node{x, y}}, g.borrows(op))
+}
+
+func (g *Graph) shift(op vector.BinaryOp, x Node, count uint64) Node {
 	return g.intern(operation{kind: shift, op: uint8(op), arity: 1, operands: [3]Node{x}, bits: count}, 0)
 }
 
@@ -239,17 +306,17 @@ func (g *Graph) neg(x Node) Node      { return g.unary(vector.Neg, x) }
 func (g *Graph) not(x Node) Node      { return g.unary(vector.Not, x) }
 
 // is compares x with a number.
-func (g *Graph) is(x Node, relation vector.BinaryOp, value float32) Node {
+func (g *Graph) is(x Node, relation vector.BinaryOp, value float64) Node {
 	return g.binary(relation, x, g.float(value))
 }
 
 // atLeast and atMost keep a NaN.
-func (g *Graph) atLeast(x Node, bound float32) Node {
+func (g *Graph) atLeast(x Node, bound float64) Node {
 	return g.binary(vector.AtLeast, g.float(bound), x)
 }
-func (g *Graph) atMost(x Node, bound float32) Node { return g.binary(vector.AtMost, g.float(bound), x) }
+func (g *Graph) atMost(x Node, bound float64) Node { return g.binary(vector.AtMost, g.float(bound), x) }
 
-const signBit = 1 << 31
+func (g *Graph) signBit() Node { return g.float(math.Copysign(0, -1)) }
 
 // withSignOf returns x with its sign bit set if that of other is.
-func (g *Graph) withSignOf(x, other Node) Node { return g.or(x, g.and(other, g.bits(signBit))) }
+func (g *Graph) withSignOf(x, other Node) Node { return g.or(x, g.and(other, g.signBit())) }

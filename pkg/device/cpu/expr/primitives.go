@@ -10,7 +10,9 @@ import (
 )
 
 // Holds reports whether a lane can hold an element of the given type.
-func Holds(dtype tensor.DType) bool { return dtype.Size() > 0 && dtype.Size() <= 4 }
+func Holds(dtype tensor.DType) bool { return isShort(dtype) || IsLong(dtype) }
+
+func isShort(dtype tensor.DType) bool { return dtype.Size() > 0 && dtype.Size() <= 4 }
 
 // Elem returns how elements of a type that lanes hold lie in memory.
 func Elem(dtype tensor.DType) vector.Elem {
@@ -27,14 +29,16 @@ func Elem(dtype tensor.DType) vector.Elem {
 		return vector.Uint16
 	case tensor.Int16:
 		return vector.Int16
+	case tensor.Float64, tensor.Int64, tensor.Uint64:
+		return vector.Long
 	default:
 		return vector.Word
 	}
 }
 
-// Supports reports whether Apply can emit an instruction.
+// Supports reports whether Apply can emit an instruction with a register's full number of lanes.
 func Supports(v *hlo.Value) bool {
-	if !Holds(v.DType) || slices.ContainsFunc(v.Operands, func(operand *hlo.Value) bool { return !Holds(operand.DType) }) {
+	if !isShort(v.DType) || slices.ContainsFunc(v.Operands, func(operand *hlo.Value) bool { return !isShort(operand.DType) }) {
 		return false
 	}
 	switch v.Op {
@@ -54,9 +58,9 @@ func Supports(v *hlo.Value) bool {
 // Cost returns about how many instructions Apply emits for an op, with a division counting as several.
 func Cost(op hlo.Op) int {
 	switch op {
-	case hlo.Divide, hlo.Sqrt:
+	case hlo.Divide, hlo.Remainder, hlo.Sqrt, hlo.Rsqrt:
 		return 8
-	case hlo.Rsqrt, hlo.Exponential, hlo.ExponentialMinusOne:
+	case hlo.Exponential, hlo.ExponentialMinusOne:
 		return 16
 	case hlo.Log, hlo.Logistic, hlo.Tanh, hlo.Erf:
 		return 28
@@ -69,24 +73,23 @@ func Cost(op hlo.Op) int {
 	}
 }
 
-// Apply returns the result of an instruction that Supports accepts, given a node for each of its operands.
+// Apply returns the result of an instruction that SupportsWithLongs accepts, given a node for each of its operands.
 func (g *Graph) Apply(v *hlo.Value, operands ...Node) Node {
 	from, x, y := v.Operands[0].DType, operands[0], operands[len(operands)-1]
-	switch {
+	switch lanes := g.on(from); {
 	case v.Op == hlo.BitcastConvert:
 		return x
 	case v.Op == hlo.Select:
-		return g.choose(x, operands[1], y)
+		lanes = g.on(v.DType)
+		return lanes.choose(lanes.widenMask(x), operands[1], y)
 	case v.Op == hlo.Convert:
 		return g.Convert(x, from, v.DType)
-	case v.Op == hlo.Compare && from.IsFloat():
-		return g.binary(floatRelations[v.Direction], x, y)
 	case v.Op == hlo.Compare:
-		return g.compareIntegers(v.Direction, from, x, y)
+		return lanes.compare(v.Direction, from, x, y)
 	case from.IsFloat():
-		return g.Narrow(v.DType, g.applyToFloats(v.Op, x, y))
+		return g.Narrow(v.DType, lanes.applyToFloats(v.Op, x, y))
 	default:
-		return g.Narrow(v.DType, g.applyToIntegers(v.Op, from, x, y))
+		return g.Narrow(v.DType, lanes.applyToIntegers(v.Op, from, x, y))
 	}
 }
 
@@ -168,13 +171,29 @@ func (g *Graph) sign(x Node) Node {
 
 // roundAway adds just under a half, so that the number just under a half does not round up.
 func (g *Graph) roundAway(x Node) Node {
-	return g.unary(vector.Trunc, g.plus(x, g.withSignOf(g.float(math.Nextafter32(0.5, 0)), x)))
+	return g.unary(vector.Trunc, g.plus(x, g.withSignOf(g.bits(g.floatBits(0.5)-1), x)))
 }
 
-func (g *Graph) rsqrt(x Node) Node { return g.over(g.float(1), g.unary(vector.Sqrt, x)) }
+// rsqrt refines an estimate y by the series of (1-h)^-½, for h = 1 - x·y².
+func (g *Graph) rsqrt(x Node) Node {
+	if g.long {
+		return g.over(g.float(1), g.unary(vector.Sqrt, x))
+	}
+	y := g.unary(vector.RsqrtEstimate, x)
+	// For zero and infinity the estimate is right and h is NaN, which gives way to a harmless number.
+	negated := g.binary(vector.AtLeast, g.fma(g.times(x, y), y, g.float(-1)), g.float(-1))
+	return g.fma(y, g.times(g.polynomial(negated, -0.5, 0.375), negated), y)
+}
 
 func (g *Graph) applyToIntegers(op hlo.Op, dtype tensor.DType, x, y Node) Node {
+	if g.long {
+		if value, ok := g.applyToLongIntegers(op, dtype, x, y); ok {
+			return value
+		}
+	}
 	switch {
+	case op == hlo.Divide || op == hlo.Remainder:
+		return g.divideIntegers(op, x, y)
 	case op == hlo.Not:
 		return g.not(x)
 	case op == hlo.Negate:
@@ -186,16 +205,23 @@ func (g *Graph) applyToIntegers(op hlo.Op, dtype tensor.DType, x, y Node) Node {
 	case op == hlo.Sign && dtype.IsUnsigned():
 		return g.binary(vector.UintMin, x, g.bits(1))
 	case op == hlo.Sign:
-		return g.binary(vector.IntMax, g.binary(vector.IntMin, x, g.bits(1)), g.bits(math.MaxUint32))
+		return g.binary(vector.IntMax, g.binary(vector.IntMin, x, g.bits(1)), g.bits(math.MaxUint64))
 	default:
 		return g.binary(Combiner(op, dtype), x, y)
 	}
 }
 
+func (g *Graph) compare(direction hlo.Direction, dtype tensor.DType, x, y Node) Node {
+	if dtype.IsFloat() {
+		return g.narrowMask(g.binary(floatRelations[direction], x, y))
+	}
+	return g.narrowMask(g.compareIntegers(direction, dtype, x, y))
+}
+
 func (g *Graph) compareIntegers(direction hlo.Direction, dtype tensor.DType, x, y Node) Node {
-	if direction != hlo.EQ && direction != hlo.NE && (dtype == tensor.Uint32 || dtype == tensor.Bool) {
+	if direction != hlo.EQ && direction != hlo.NE && (dtype == tensor.Uint32 || dtype == tensor.Uint64 || dtype == tensor.Bool) {
 		// The instruction is signed. Flipping the top bits turns the unsigned order into that.
-		x, y = g.xor(x, g.bits(signBit)), g.xor(y, g.bits(signBit))
+		x, y = g.xor(x, g.signBit()), g.xor(y, g.signBit())
 	}
 	var holds Node
 	switch direction {
@@ -218,11 +244,11 @@ func (g *Graph) Convert(x Node, from, to tensor.DType) Node {
 	case from == to:
 		return x
 	case from == tensor.Bool:
-		return g.and(x, g.Constant(tensor.FromInts(to, nil, []int{1})))
-	case to == tensor.Bool && from.IsFloat():
-		return g.is(x, vector.NotEqual, 0)
+		return g.on(to).and(g.on(to).widenMask(x), g.Constant(tensor.FromInts(to, nil, []int{1})))
 	case to == tensor.Bool:
-		return g.not(g.binary(vector.IntEqual, x, g.bits(0)))
+		return g.on(from).compare(hlo.NE, from, x, g.on(from).bits(0))
+	case IsLong(from) || IsLong(to) || from.IsFloat() && to == tensor.Uint32:
+		return g.convertLong(x, from, to)
 	case from.IsFloat() && !to.IsFloat():
 		x = g.unary(vector.TruncToInt, x)
 	case from == tensor.Uint32 && to.IsFloat():
@@ -236,7 +262,7 @@ func (g *Graph) Convert(x Node, from, to tensor.DType) Node {
 
 // Narrow rounds or wraps a result that was computed in 32 bits to its own type.
 func (g *Graph) Narrow(dtype tensor.DType, x Node) Node {
-	unused := uint32(32 - 8*dtype.Size())
+	unused := uint64(max(0, 32-8*dtype.Size()))
 	switch {
 	case unused == 0 || dtype == tensor.Bool:
 		return x

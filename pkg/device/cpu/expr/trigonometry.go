@@ -22,9 +22,9 @@ var twoOverPi = [8][4]float32{
 // quarterTurns returns the integer n and the fraction f, of about a half at most, such that x is
 // n+f quarter turns plus some whole turns. It is accurate for every finite x.
 func (g *Graph) quarterTurns(x Node) (n, f Node) {
-	const rowShift = mantissaBits + 4
+	rowShift := single.mantissaBits + 4
 	row := g.shift(vector.ShiftRight, g.binary(vector.IntSub, g.atLeast(g.abs(x), 1), g.float(1)), rowShift)
-	row = g.and(row, g.bits(uint32(len(twoOverPi)-1)))
+	row = g.and(row, g.bits(uint64(len(twoOverPi)-1)))
 	scaled := g.binary(vector.IntSub, x, g.shift(vector.ShiftLeft, row, rowShift))
 	// Infinities and NaNs fall in row 0, and stay as they are.
 	part := func(column int) Node {
@@ -53,7 +53,7 @@ func (g *Graph) quarterTurns(x Node) (n, f Node) {
 func (g *Graph) sineAndCosine(f Node) (sine, cosine Node) {
 	const quarter = math.Pi / 2
 	z := g.times(f, f)
-	rest := g.polynomial(z, float32(quarter-float64(float32(quarter))), -0.6459641, 0.07969263, -0.004681754, 0.00016044118)
+	rest := g.polynomial(z, quarter-float64(float32(quarter)), -0.6459641, 0.07969263, -0.004681754, 0.00016044118)
 	return g.fma(f, g.float(quarter), g.times(rest, f)), g.polynomial(z, 1, -1.2337005, 0.25366858, -0.020855961, 0.0008955229)
 }
 
@@ -64,7 +64,7 @@ func (g *Graph) isOdd(n Node) Node {
 // sineOf returns the sine of n+f quarter turns.
 func (g *Graph) sineOf(n, f Node) Node {
 	sine, cosine := g.sineAndCosine(f)
-	return g.xor(g.choose(g.isOdd(n), cosine, sine), g.and(g.shift(vector.ShiftLeft, n, 30), g.bits(signBit)))
+	return g.xor(g.choose(g.isOdd(n), cosine, sine), g.and(g.shift(vector.ShiftLeft, n, 30), g.signBit()))
 }
 
 // unlessTiny returns x where it is so small that it is its own sine and tangent, and value elsewhere.

@@ -68,7 +68,7 @@ func randomStep(m *hlotest.Maker, x *hlo.Value) *hlo.Value {
 
 func TestRandomRegionsAgreeWithTheEvaluator(t *testing.T) {
 	const cases = 1500
-	dtypes := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Int32, tensor.Int32, tensor.Bool, tensor.Uint8, tensor.Int16, tensor.Float16}
+	dtypes := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Int32, tensor.Float64, tensor.Int64, tensor.Bool, tensor.Uint8, tensor.Int16, tensor.Float16}
 	planned := 0
 	for seed := range cases {
 		m := hlotest.NewMaker(seed)
@@ -122,6 +122,10 @@ var patterns = map[string]pattern{
 	"gelu": func(operand func(...int) *hlo.Value, rows, columns int) []*hlo.Value {
 		x := operand(rows, columns)
 		return []*hlo.Value{x.Mul(x.Scalar(0.5)).Mul(x.Mul(x.Scalar(-math.Sqrt2 / 2)).Apply(hlo.Erfc))}
+	},
+	"softmax in float64": func(operand func(...int) *hlo.Value, rows, columns int) []*hlo.Value {
+		x := operand(rows, columns)
+		return []*hlo.Value{softmax(x.Convert(tensor.Float64), 1).Convert(x.DType), x.Reduce(hlo.Maximum, 1)}
 	},
 	"transpose": func(operand func(...int) *hlo.Value, rows, columns int) []*hlo.Value {
 		return []*hlo.Value{operand(columns, rows).Transpose(1, 0)}

@@ -32,6 +32,8 @@ type assembler struct {
 	temporary vector.Reg
 	// looked and index serve the loads that look up where to read.
 	looked, index vector.Reg
+	// held says which lookups have left their result in looked.
+	held lookupKey
 
 	rows  map[rowKey]vector.Mem
 	cache map[*nest.Node]place
@@ -98,7 +100,7 @@ func (a *assembler) chooseUnroll() {
 func (a *assembler) stepAlong(k int) int {
 	switch {
 	case k == a.Vector:
-		return a.unroll * a.Lanes()
+		return a.unroll * a.Width
 	case a.Blocked && k == a.Vector-1:
 		return a.Lanes()
 	default:
@@ -127,6 +129,8 @@ func (a *assembler) reserve(bytes int) int {
 	a.scratch += kernel.Align(bytes)
 	return offset
 }
+
+func (a *assembler) vectorBytes() int { return a.Lanes() * laneBytes }
 
 func (a *assembler) word(i int) vector.Mem { return vector.At(a.Args, i*wordBytes) }
 
@@ -252,8 +256,8 @@ func (a *assembler) spread(k int, pieces []piece, length int) []piece {
 	var spread []piece
 	for _, p := range pieces {
 		if k == a.Vector {
-			for lane := 0; lane < length; lane += a.Lanes() {
-				spread = append(spread, piece{p.row, lane, min(length-lane, a.Lanes())})
+			for lane := 0; lane < length; lane += a.Width {
+				spread = append(spread, piece{p.row, lane, min(length-lane, a.Width)})
 			}
 			continue
 		}

@@ -63,9 +63,9 @@ func (a *assembler) openStreams() {
 	a.cache = map[*nest.Node]place{}
 	layout, lanes := a.cacheLayout()
 	for _, node := range a.worthCaching() {
-		if a.scratch+lanes*laneBytes <= maxCacheBytes {
-			layout.Offset = a.reserve(lanes*laneBytes) / laneBytes
-			a.cache[node] = a.placeOf(inScratch, layout, laneBytes)
+		if size := a.vectorBytes() / a.Width; a.scratch+lanes*size <= maxCacheBytes {
+			layout.Offset = a.reserve(lanes*size) / size
+			a.cache[node] = a.placeOf(inScratch, layout, size)
 		}
 	}
 }
@@ -79,7 +79,7 @@ func (a *assembler) cacheLayout() (nest.Access, int) {
 	for k := len(a.Dims) - 1; k >= a.Inner; k-- {
 		layout.Strides[k], lanes = lanes, lanes*a.Dims[k].Size
 		if k == a.Vector {
-			lanes = (lanes + a.Lanes() - 1) / a.Lanes() * a.Lanes()
+			lanes = (lanes + a.Width - 1) / a.Width * a.Width
 		}
 	}
 	return layout, lanes
@@ -101,6 +101,27 @@ func (a *assembler) at(from place, p piece) vector.Mem {
 
 // source returns the memory that a load reads for a piece, and emits its lookups.
 func (a *assembler) source(node *nest.Node, p piece) vector.Mem {
+	if len(node.Lookups) == 0 {
+		return a.at(a.operand(node.Value, node.Access), p)
+	}
+	key := lookupKey{node, p.row, p.lane}
+	if !slices.ContainsFunc(node.Lookups, func(l nest.Lookup) bool { return l.Access.Strides[a.Vector] != 0 }) {
+		key.lane = 0
+	}
+	if key != a.held {
+		a.lookUp(node, p)
+		a.held = key
+	}
+	return a.at(a.operand(node.Value, node.Access), p).Indexed(a.looked, node.Value.DType.Size())
+}
+
+// lookupKey is equal for the pieces of a round that look up the same indices.
+type lookupKey struct {
+	node      *nest.Node
+	row, lane int
+}
+
+func (a *assembler) lookUp(node *nest.Node, p piece) {
 	for i, lookup := range node.Lookups {
 		moved := a.index
 		if i == 0 {
@@ -116,11 +137,6 @@ func (a *assembler) source(node *nest.Node, p piece) vector.Mem {
 			a.Int(vector.Plus, a.looked, moved)
 		}
 	}
-	m := a.at(a.operand(node.Value, node.Access), p)
-	if len(node.Lookups) > 0 {
-		return m.Indexed(a.looked, node.Value.DType.Size())
-	}
-	return m
 }
 
 // single returns the piece that is one lane of p.
@@ -130,7 +146,7 @@ func (e *element) load(node *nest.Node) expr.Node {
 	a, p, dtype := e.a, e.piece, node.Value.DType
 	elem, from := expr.Elem(dtype), a.operand(node.Value, node.Access)
 	if block, ok := e.transposed[node]; ok {
-		return e.Input(dtype, 0, func(dst vector.Vec) { a.Move(dst, block.Plus(p.row*a.Lanes()*laneBytes)) })
+		return e.Input(dtype, 0, func(dst vector.Vec) { a.Move(dst, block.Plus(p.row*a.vectorBytes())) })
 	}
 	switch stride := node.Access.Strides[a.Vector]; {
 	case node.Scattered(a.Vector):
@@ -139,7 +155,7 @@ func (e *element) load(node *nest.Node) expr.Node {
 			a.Broadcast(elem, dst, a.source(node, p))
 			for lane := 1; lane < p.count; lane++ {
 				a.Broadcast(elem, next, a.source(node, p.single(lane)))
-				a.KeepFirst(dst, dst, lane, next)
+				a.KeepFirst(dst, dst, expr.Lanes(dtype, lane), next)
 			}
 			a.Free(next)
 		})
@@ -147,9 +163,9 @@ func (e *element) load(node *nest.Node) expr.Node {
 		return e.Input(dtype, 0, func(dst vector.Vec) { a.Broadcast(elem, dst, a.source(node, p)) })
 	case stride < 0:
 		return e.Input(dtype, 1, func(dst vector.Vec) {
-			order := a.Vec()
+			order, each := a.Vec(), expr.Lanes(dtype, 1)
 			a.Load(elem, dst, a.source(node, p.single(p.count-1)), p.count)
-			a.Move(order, a.Table(func(lane int) uint32 { return uint32(max(p.count-1-lane, 0)) }))
+			a.Move(order, a.Table(func(lane int) uint32 { return uint32(max(p.count-1-lane/each, 0)*each + lane%each) }))
 			a.Binary(vector.Permute, dst, order, dst)
 			a.Free(order)
 		})
@@ -174,7 +190,7 @@ func (e *element) store(store nest.Store) {
 	a, p, dtype := e.a, e.piece, e.a.region.Results[store.Output].DType
 	elem, to, value := expr.Elem(dtype), a.result(store), e.Stored(dtype, e.value(store.Node))
 	if p.count == 1 || store.Access.Strides[a.Vector] == 1 {
-		e.Output(value, expr.StoreBorrows(dtype, p.count == a.Lanes()), func(v vector.Vec) { a.Store(elem, a.at(to, p), v, p.count) })
+		e.Output(value, e.StoreBorrows(dtype, p.count), func(v vector.Vec) { a.Store(elem, a.at(to, p), v, p.count) })
 		return
 	}
 	// Loads pick lanes out of memory faster than shuffles pick them out of a register.
@@ -182,7 +198,7 @@ func (e *element) store(store nest.Store) {
 		whole, one := a.Frame(expr.SpillBytes), a.Vec()
 		a.Store(vector.Word, whole, v, a.Lanes())
 		for lane := range p.count {
-			a.Load(vector.Word, one, whole.Plus(lane*laneBytes), 1)
+			a.Load(vector.Word, one, whole.Plus(expr.Lanes(dtype, lane)*laneBytes), expr.Lanes(dtype, 1))
 			a.Store(elem, a.at(to, p.single(lane)), one, 1)
 		}
 		a.Free(one)
@@ -192,7 +208,7 @@ func (e *element) store(store nest.Store) {
 // transposeBlocks reads a block of each operand that is contiguous along the blocked dimension, and
 // returns where in scratch it has left each one's rows.
 func (a *assembler) transposeBlocks(rows, lanes int) map[*nest.Node]vector.Mem {
-	blocks, rowBytes := map[*nest.Node]vector.Mem{}, a.Lanes()*laneBytes
+	blocks, rowBytes := map[*nest.Node]vector.Mem{}, a.vectorBytes()
 	for _, node := range a.Nodes {
 		if !node.Transposable(a.Vector, a.Vector-1) {
 			continue

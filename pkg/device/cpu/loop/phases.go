@@ -26,7 +26,7 @@ func (a *assembler) row(node *nest.Node, lane int) vector.Mem {
 	}
 	m, ok := a.rows[rowKey{node, lane}]
 	if !ok {
-		m = vector.At(a.Args, a.reserve(a.Lanes()*laneBytes))
+		m = vector.At(a.Args, a.reserve(a.vectorBytes()))
 		a.rows[rowKey{node, lane}] = m
 	}
 	return m
@@ -74,20 +74,20 @@ func (a *assembler) betweenLoops(phase int, stores []nest.Store, pieces []piece)
 func (a *assembler) innerLoops(phase int, stores []nest.Store, reductions []*nest.Node, pieces []piece) {
 	width := len(pieces)
 	if a.acrossLanes() {
-		width = min(a.unroll, (a.Dims[a.Vector].Size+a.Lanes()-1)/a.Lanes())
+		width = min(a.unroll, (a.Dims[a.Vector].Size+a.Width-1)/a.Width)
 	}
 	running := make([][]vector.Vec, len(reductions))
 	for i, node := range reductions {
 		running[i] = a.Vecs(width)
 		for _, v := range running[i] {
-			a.Move(v, a.Bits(expr.Bits(identity(node))))
+			a.Move(v, expr.Splat(a.Asm, hlo.Identity(node.Value.Combiner, node.Value.DType)))
 		}
 	}
 	var computed map[*nest.Node]expr.Node
 	a.loops(a.Inner, len(a.Dims), pieces, func(pieces []piece) {
 		a.emitRound(phase, pieces, func(e *element) {
 			for i, node := range reductions {
-				e.accumulate(node, running[i][e.lane/a.Lanes()])
+				e.Accumulate(running[i][e.lane/a.Width], node.Value.Combiner, node.Value.DType, e.value(node.Operands[0]), e.terms())
 			}
 			for _, store := range stores {
 				e.store(store)
@@ -103,35 +103,27 @@ func (a *assembler) innerLoops(phase int, stores []nest.Store, reductions []*nes
 	}
 }
 
-func identity(reduce *nest.Node) *tensor.Tensor {
-	return hlo.Identity(reduce.Value.Combiner, reduce.Value.DType)
-}
-
-func (e *element) accumulate(reduce *nest.Node, running vector.Vec) {
-	term := e.value(reduce.Operands[0])
+// terms returns how many lanes of the piece a reduction may take in. Where each has a total of its own, the spare ones do no harm.
+func (e *element) terms() int {
 	if e.a.acrossLanes() {
-		term = e.KeepFirst(term, e.count, e.Constant(identity(reduce)))
+		return e.count
 	}
-	combiner, borrows := expr.Combiner(reduce.Value.Combiner, reduce.Value.DType), 0
-	if combiner == vector.Max || combiner == vector.Min {
-		borrows = 1
-	}
-	e.Output(term, borrows, func(v vector.Vec) { e.a.Binary(combiner, running, v, running) })
+	return e.a.Lanes()
 }
 
 func (a *assembler) finishReduction(node *nest.Node, running []vector.Vec) {
 	defer a.Free(running...)
 	if a.acrossLanes() {
-		combiner := expr.Combiner(node.Value.Combiner, node.Value.DType)
+		lanes, combiner := expr.Arithmetic(a.Asm, node.Value.DType), expr.Combiner(node.Value.Combiner, node.Value.DType)
 		for ; len(running) > 1; running = running[:(len(running)+1)/2] {
 			for i := range len(running) / 2 {
-				a.Binary(combiner, running[i], running[i], running[len(running)-1-i])
+				lanes.Binary(combiner, running[i], running[i], running[len(running)-1-i])
 			}
 		}
-		a.Reduce(combiner, running[0])
+		lanes.Reduce(combiner, running[0])
 	}
 	for i, v := range running {
-		a.Store(vector.Word, a.row(node, i*a.Lanes()), v, a.Lanes())
+		a.Store(vector.Word, a.row(node, i*a.Width), v, a.Lanes())
 	}
 }
 
@@ -148,6 +140,7 @@ type element struct {
 
 func (a *assembler) emitRound(settled int, pieces []piece, build func(*element)) {
 	g := expr.New(a.Asm)
+	a.held = lookupKey{}
 	var transposed map[*nest.Node]vector.Mem
 	if a.Blocked && settled >= 0 {
 		transposed = a.transposeBlocks(len(pieces), pieces[0].count)
@@ -196,7 +189,7 @@ func (e *element) compute(node *nest.Node) expr.Node {
 }
 
 func (e *element) inCache(node *nest.Node) vector.Mem {
-	return e.a.at(e.a.cache[node], piece{}).Plus(e.lane * laneBytes)
+	return e.a.at(e.a.cache[node], piece{}).Plus(e.lane * e.a.vectorBytes() / e.a.Width)
 }
 
 // worthCaching returns the costly nodes that more than one phase needs.

@@ -3,6 +3,7 @@ package nest
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -28,6 +29,10 @@ func (n *Nest) arrange(lanes int) {
 	accesses := n.accesses()
 	n.coalesce(accesses)
 	n.mark()
+	n.Width = lanes
+	if slices.ContainsFunc(n.Nodes, needsLongs) {
+		n.Width /= 2
+	}
 	vector := len(n.Dims) - 1
 	n.Cost = n.costAlong(vector, lanes)
 	for k := vector - 1; k >= 0; k-- {
@@ -55,6 +60,10 @@ func (n *Nest) arrange(lanes int) {
 		n.Inner--
 	}
 	n.mark()
+}
+
+func needsLongs(node *Node) bool {
+	return expr.IsLong(node.Value.DType) || node.Kind == Apply && !expr.Supports(node.Value)
 }
 
 // coalesce drops dimensions of size 1, and joins neighbours of a kind along which every access runs on evenly.
@@ -109,7 +118,7 @@ func (node *Node) Transposable(vector, block int) bool {
 
 // blockFor returns the dimension along which to read the operands that are scattered along vector, or -1.
 func (n *Nest) blockFor(vector, lanes int) int {
-	if n.reducedDims() != 0 {
+	if n.reducedDims() != 0 || n.Width < lanes {
 		return -1
 	}
 	for _, node := range n.Nodes {

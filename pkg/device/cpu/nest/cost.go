@@ -28,7 +28,7 @@ func Cost(nests []*Nest) int {
 
 // rounds returns how many rounds the outer loops make, and all loops together, with dimension k across
 // the lanes. It also returns a bit for each inner dimension.
-func (n *Nest) rounds(k, lanes int) (outer, all int, inner uint64) {
+func (n *Nest) rounds(k int) (outer, all int, inner uint64) {
 	if inner = n.reducedDims(); inner == 0 {
 		inner = 1 << k
 	}
@@ -36,7 +36,7 @@ func (n *Nest) rounds(k, lanes int) (outer, all int, inner uint64) {
 	for i, d := range n.Dims {
 		steps := d.Size
 		if i == k {
-			steps = (steps + lanes - 1) / lanes
+			steps = (steps + n.Width - 1) / n.Width
 		}
 		if all *= steps; inner>>i&1 == 0 {
 			outer *= steps
@@ -47,8 +47,8 @@ func (n *Nest) rounds(k, lanes int) (outer, all int, inner uint64) {
 
 // costAlong returns the cost of the nest with dimension k across the lanes.
 func (n *Nest) costAlong(k, lanes int) int {
-	outer, all, inner := n.rounds(k, lanes)
-	block, apart := n.blockFor(k, lanes), laneCost*min(n.Dims[k].Size, lanes)
+	outer, all, inner := n.rounds(k)
+	block, apart := n.blockFor(k, lanes), laneCost*min(n.Dims[k].Size, n.Width)
 	cost := nestCost + rowCost*outer
 	charge := func(varies uint64, each int) {
 		if varies&inner != 0 {

@@ -36,6 +36,8 @@ type Nest struct {
 	Dims []Dim
 	// Vector is the dimension that lies across the lanes of a register: the last of the kept or of the reduced ones.
 	Vector int
+	// Width is how many of its elements a register holds.
+	Width int
 	// Blocked is set if some operands are read in square blocks and transposed. They are contiguous along the dimension before Vector.
 	Blocked bool
 	// Inner is where the inner loops start. They run once for each phase, and what does not vary along them is computed outside.
@@ -116,13 +118,12 @@ func Supports(v *hlo.Value) bool {
 	switch v.Op {
 	case hlo.Constant:
 		return v.Size() == 1 && v.DType.Size() > 0
-	case hlo.Reshape, hlo.BroadcastInDim, hlo.Transpose, hlo.Reverse, hlo.Slice:
-		// These may also arrange indices, which do not pass through lanes.
-		return v.Size() > 0 && (expr.Holds(v.DType) || v.DType == tensor.Int64)
-	case hlo.Iota, hlo.Pad, hlo.Concatenate, hlo.DynamicSlice, hlo.Gather, hlo.Reduce:
+	case hlo.Reshape, hlo.BroadcastInDim, hlo.Transpose, hlo.Reverse, hlo.Slice, hlo.Iota, hlo.Pad, hlo.Concatenate, hlo.DynamicSlice, hlo.Gather:
 		return v.Size() > 0 && expr.Holds(v.DType)
+	case hlo.Reduce:
+		return v.Size() > 0 && expr.Holds(v.DType) && v.DType != tensor.Uint64
 	default:
-		return v.Size() > 0 && expr.Supports(v)
+		return v.Size() > 0 && expr.SupportsWithLongs(v)
 	}
 }
 

@@ -122,6 +122,11 @@ func (a *Asm) Table(lane func(i int) uint32) Mem {
 // Bits returns a constant vector with the same bits in every lane.
 func (a *Asm) Bits(value uint32) Mem { return a.Table(func(int) uint32 { return value }) }
 
+// LongBits is Bits for lanes of 64 bits.
+func (a *Asm) LongBits(value uint64) Mem {
+	return a.Table(func(lane int) uint32 { return uint32(value >> (lane % 2 * 32)) })
+}
+
 // Float returns a constant vector with the same number in every lane.
 func (a *Asm) Float(value float32) Mem { return a.Bits(math.Float32bits(value)) }
 

@@ -16,8 +16,7 @@ var avx2Unary = [...]*x86.Op{
 func (m *avx2) Unary(op UnaryOp, dst Vec, x Operand) {
 	switch op {
 	case RoundEven, Floor, Ceil, Trunc:
-		const quietly = 8 // the four modes are numbered in the order of the ops
-		m.Emit(x86.VROUNDPS, ymm(dst), m.operand(x), x86.Imm(quietly|int(op-RoundEven)))
+		m.Emit(x86.VROUNDPS, ymm(dst), m.operand(x), roundingMode(op))
 	case Abs:
 		m.Binary(And, dst, m.inRegister(x, dst), m.asm.Bits(signBit-1))
 	case Neg:
@@ -32,6 +31,11 @@ func (m *avx2) Unary(op UnaryOp, dst Vec, x Operand) {
 	default:
 		m.Emit(avx2Unary[op], ymm(dst), m.operand(x))
 	}
+}
+
+func roundingMode(op UnaryOp) x86.Operand {
+	const quietly = 8 // the four modes are numbered in the order of the ops
+	return x86.Imm(quietly | int(op-RoundEven))
 }
 
 // inRegister returns x's register, or loads it into spare.
@@ -73,15 +77,19 @@ func (m *avx2) Binary(op BinaryOp, dst, x Vec, y Operand) {
 	case Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual:
 		m.Emit(x86.VCMPPS, ymm(dst), ymm(x), m.operand(y), x86.Imm(avx2Predicates[op]))
 	case Max, Min:
-		// The instruction gives y if either is NaN. A full mask is a NaN too, and stands in for x's.
-		isNaN := m.asm.Vec()
-		m.Binary(NotEqual, isNaN, x, x)
-		m.Emit(avx2Binary[op], ymm(dst), ymm(x), m.operand(y))
-		m.Binary(Or, dst, dst, isNaN)
-		m.asm.Free(isNaN)
+		m.keepingNaN(m, avx2Binary[op], dst, x, y)
 	default:
 		m.Emit(avx2Binary[op], ymm(dst), ymm(x), m.operand(y))
 	}
+}
+
+// keepingNaN emits an instruction that gives y if either is NaN. A full mask is a NaN too, and stands in for x's.
+func (m *avx2) keepingNaN(lanes Arithmetic, instruction *x86.Op, dst, x Vec, y Operand) {
+	isNaN := m.asm.Vec()
+	lanes.Binary(NotEqual, isNaN, x, x)
+	m.Emit(instruction, ymm(dst), ymm(x), m.operand(y))
+	m.Binary(Or, dst, dst, isNaN)
+	m.asm.Free(isNaN)
 }
 
 func (m *avx2) Shift(op BinaryOp, dst, x Vec, count int) {
@@ -105,14 +113,18 @@ func (m *avx2) KeepFirst(dst, x Vec, count int, rest Operand) {
 	m.Emit(x86.VBLENDPS, ymm(dst), ymm(x), m.operand(rest), x86.Imm(0xff<<count&0xff))
 }
 
-func (m *avx2) Reduce(op BinaryOp, v Vec) {
-	const swapHalves, swapPairs, swapNeighbours = 0x01, 0x4e, 0xb1
+const swapHalves, swapPairs, swapNeighbours = 0x01, 0x4e, 0xb1
+
+func (m *avx2) Reduce(op BinaryOp, v Vec) { m.reduce(m, op, v, swapPairs, swapNeighbours) }
+
+// reduce combines the two halves of v, and then the lanes that each swap pairs up.
+func (m *avx2) reduce(lanes Arithmetic, op BinaryOp, v Vec, swaps ...int) {
 	other := m.asm.Vec()
 	m.Emit(x86.VPERM2F128, ymm(other), ymm(v), ymm(v), x86.Imm(swapHalves))
-	m.Binary(op, v, v, other)
-	for _, swap := range [...]int{swapPairs, swapNeighbours} {
+	lanes.Binary(op, v, v, other)
+	for _, swap := range swaps {
 		m.Emit(x86.VPERMILPS, ymm(other), ymm(v), x86.Imm(swap))
-		m.Binary(op, v, v, other)
+		lanes.Binary(op, v, v, other)
 	}
 	m.asm.Free(other)
 }

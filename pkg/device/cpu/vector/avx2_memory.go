@@ -26,6 +26,8 @@ var avx2Moves = map[int]*x86.Op{4: x86.VMOVSS, 8: x86.VMOVSD, 16: x86.VMOVUPS}
 
 func (m *avx2) Load(elem Elem, dst Vec, src Mem, count int) {
 	switch {
+	case elem == Long:
+		m.Load(Word, dst, src, 2*count)
 	case elem == Word && count == avx2Lanes:
 		m.Move(dst, src)
 	case elem == Word && avx2Moves[4*count] != nil:
@@ -58,8 +60,8 @@ func (m *avx2) widen(elem Elem, dst Vec, packed x86.Operand) {
 }
 
 func (m *avx2) Broadcast(elem Elem, dst Vec, src Mem) {
-	if elem == Word {
-		m.Emit(x86.VBROADCASTSS, ymm(dst), m.mem(src))
+	if elem == Word || elem == Long {
+		m.Emit([...]*x86.Op{Word: x86.VBROADCASTSS, Long: x86.VBROADCASTSD}[elem], ymm(dst), m.mem(src))
 		return
 	}
 	m.Emit([...]*x86.Op{1: x86.VPBROADCASTB, 2: x86.VPBROADCASTW}[elem.Size()], xmm(dst), m.mem(src))
@@ -79,6 +81,8 @@ func (m *avx2) FirstLane(dst Reg, src Vec) {
 // Store writes part of a vector in pieces, because masked stores are very slow on AMD's processors.
 func (m *avx2) Store(elem Elem, dst Mem, src Vec, count int) {
 	switch {
+	case elem == Long:
+		m.Store(Word, dst, src, 2*count)
 	case elem == Word && count == avx2Lanes:
 		m.Emit(x86.VMOVUPS, m.mem(dst), ymm(src))
 	case elem == Word && count <= avx2Lanes/2:

@@ -63,27 +63,37 @@ type Vectors interface {
 	// FirstLane sets dst to the first lane, as a signed integer.
 	FirstLane(dst Reg, src Vec)
 
-	// Unary sets dst to op(x).
-	Unary(op UnaryOp, dst Vec, x Operand)
-	// Binary sets dst to x op y. Only Max and Min borrow a register.
-	Binary(op BinaryOp, dst, x Vec, y Operand)
-	// Shift is Binary for one of the three shifts and a fixed count. It borrows no register.
-	Shift(op BinaryOp, dst, x Vec, count int)
-	// MulAdd adds x*y to sum, rounding once. It borrows no register, nor do MulSub and Horner.
-	MulAdd(sum, x Vec, y Operand)
+	Arithmetic
+	// Longs returns the arithmetic on lanes of 64 bits.
+	Longs() Arithmetic
 	// MulSub takes x*y from sum, rounding once.
 	MulSub(sum, x Vec, y Operand)
-	// Horner sets p to p*x + c, rounding once: a step of a polynomial.
-	Horner(p, x Vec, c Operand)
 	// Select takes onTrue where mask is set and onFalse elsewhere. It borrows no register.
 	Select(dst, mask Vec, onTrue Operand, onFalse Vec)
 	// KeepFirst takes the first count lanes from x and the others from rest. It borrows no register.
 	KeepFirst(dst, x Vec, count int, rest Operand)
-	// Reduce combines the lanes of v by a commutative op, and leaves the result in all of them.
-	Reduce(op BinaryOp, v Vec)
 	// Transpose transposes the square whose Lanes() rows are given. It may trade registers with
 	// the Asm, and puts the ones that hold the result in the slice.
 	Transpose(rows []Vec)
 	// JumpIfNone goes to a label if no lane of a mask is set.
 	JumpIfNone(mask Vec, to Label)
+}
+
+// Arithmetic is the instructions that lanes of 32 and of 64 bits both have.
+//
+// With 64 bits, IntToFloat and TruncToInt convert from and to int32. There are no estimates, RoundToInt,
+// IntAbs, narrower floats, UintMax, UintMin, ShiftRightSigned or Permute.
+type Arithmetic interface {
+	// Unary sets dst to op(x).
+	Unary(op UnaryOp, dst Vec, x Operand)
+	// Binary sets dst to x op y. Only Max and Min borrow a register, and with 64 bits IntMax, IntMin and IntMul.
+	Binary(op BinaryOp, dst, x Vec, y Operand)
+	// Shift is Binary for one of the three shifts and a fixed count. It borrows no register.
+	Shift(op BinaryOp, dst, x Vec, count int)
+	// MulAdd adds x*y to sum, rounding once. It borrows no register, nor do MulSub and Horner.
+	MulAdd(sum, x Vec, y Operand)
+	// Horner sets p to p*x + c, rounding once: a step of a polynomial.
+	Horner(p, x Vec, c Operand)
+	// Reduce combines the lanes of v by a commutative op, and leaves the result in all of them.
+	Reduce(op BinaryOp, v Vec)
 }

@@ -75,10 +75,11 @@ const (
 	Int8
 	Uint16
 	Int16
+	Long // float64 or int64, which takes two lanes
 )
 
 // Size returns the bytes that an element takes in memory.
-func (e Elem) Size() int { return [...]int{4, 2, 2, 1, 1, 2, 2}[e] }
+func (e Elem) Size() int { return [...]int{4, 2, 2, 1, 1, 2, 2, 8}[e] }
 
 // UnaryOp is a lanewise op on one vector.
 type UnaryOp uint8
@@ -104,6 +105,11 @@ const (
 	// RoundToFloat16 and RoundToBFloat16 round a float32 to the nearest value of the narrower type.
 	RoundToFloat16
 	RoundToBFloat16
+	// Only Longs has the next four. They convert between its lanes and the first half of the ordinary ones.
+	WidenFloat
+	WidenInt // extends the sign
+	NarrowFloat
+	NarrowInt // drops the high bits
 )
 
 // BinaryOp is a lanewise op on two vectors, x and y.
@@ -118,7 +124,7 @@ const (
 	// Max and Min give NaN if either operand is NaN.
 	Max
 	Min
-	// AtLeast and AtMost are a cheaper Max and Min, which borrow no register, for an x that is not NaN. A NaN in y is kept.
+	// AtLeast and AtMost are a cheaper Max and Min, which borrow no register, and give y if either is NaN.
 	AtLeast
 	AtMost
 	// Equal to GreaterEqual compare floats and give masks. Only NotEqual holds for a NaN.

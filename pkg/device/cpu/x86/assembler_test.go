@@ -17,7 +17,8 @@ var shapes = map[*Op]string{
 	VBROADCASTSS: "yX", VPBROADCASTB: "xX", VPBROADCASTW: "xX",
 	VPINSRB: "xxmu", VPINSRW: "xxmu", VPEXTRB: "mxu", VPEXTRW: "mxu", VPEXTRD: "Dxu", VEXTRACTF128: "Xyu",
 	VPMOVZXBD: "yX", VPMOVSXBD: "yX", VPMOVZXWD: "yX", VPMOVSXWD: "yX", VCVTPH2PS: "yX", VCVTPS2PH: "Xyu",
-	VPSLLD: "yyu", VPSRLD: "yyu", VPSRAD: "yyu",
+	VPSLLD: "yyu", VPSRLD: "yyu", VPSRAD: "yyu", VPSLLQ: "yyu", VPSRLQ: "yyu",
+	VBROADCASTSD: "yX", VPMOVSXDQ: "yX", VCVTPS2PD: "yX", VCVTDQ2PD: "yX", VCVTPD2PS: "xy", VCVTTPD2DQ: "xy",
 }
 
 func shapeOf(op *Op, i int) string {

@@ -45,6 +45,11 @@ func (f form) escaped() form {
 	return f
 }
 
+func (f form) widened() form {
+	f.wide = true
+	return f
+}
+
 func (f form) extended(digit uint8) form {
 	f.digit = digit
 	return f
@@ -159,4 +164,34 @@ var (
 	VPSLLVD      = define("vpsllvd", vex("rvm", prefix66, escape0F38, 0x47))
 	VPSRLVD      = define("vpsrlvd", vex("rvm", prefix66, escape0F38, 0x45))
 	VPSRAVD      = define("vpsravd", vex("rvm", prefix66, escape0F38, 0x46))
+)
+
+// Vector ops on 64-bit lanes.
+var (
+	VBROADCASTSD = define("vbroadcastsd", vex("rm", prefix66, escape0F38, 0x19))
+	VPMOVSXDQ    = define("vpmovsxdq", vex("rm", prefix66, escape0F38, 0x25))
+	VCVTPS2PD    = define("vcvtps2pd", vex("rm", noPrefix, escape0F, 0x5a))
+	VCVTPD2PS    = define("vcvtpd2ps", vex("rm", prefix66, escape0F, 0x5a))
+	VCVTDQ2PD    = define("vcvtdq2pd", vex("rm", prefixF3, escape0F, 0xe6))
+	VCVTTPD2DQ   = define("vcvttpd2dq", vex("rm", prefix66, escape0F, 0xe6))
+	VADDPD       = define("vaddpd", vex("rvm", prefix66, escape0F, 0x58))
+	VSUBPD       = define("vsubpd", vex("rvm", prefix66, escape0F, 0x5c))
+	VMULPD       = define("vmulpd", vex("rvm", prefix66, escape0F, 0x59))
+	VDIVPD       = define("vdivpd", vex("rvm", prefix66, escape0F, 0x5e))
+	VMINPD       = define("vminpd", vex("rvm", prefix66, escape0F, 0x5d))
+	VMAXPD       = define("vmaxpd", vex("rvm", prefix66, escape0F, 0x5f))
+	VSQRTPD      = define("vsqrtpd", vex("rm", prefix66, escape0F, 0x51))
+	VROUNDPD     = define("vroundpd", vex("rmu", prefix66, escape0F3A, 0x09))
+	VCMPPD       = define("vcmppd", vex("rvmu", prefix66, escape0F, 0xc2))
+	VFMADD213PD  = define("vfmadd213pd", vex("rvm", prefix66, escape0F38, 0xa8).widened())
+	VFMADD231PD  = define("vfmadd231pd", vex("rvm", prefix66, escape0F38, 0xb8).widened())
+	VPADDQ       = define("vpaddq", vex("rvm", prefix66, escape0F, 0xd4))
+	VPSUBQ       = define("vpsubq", vex("rvm", prefix66, escape0F, 0xfb))
+	VPMULUDQ     = define("vpmuludq", vex("rvm", prefix66, escape0F, 0xf4))
+	VPCMPEQQ     = define("vpcmpeqq", vex("rvm", prefix66, escape0F38, 0x29))
+	VPCMPGTQ     = define("vpcmpgtq", vex("rvm", prefix66, escape0F38, 0x37))
+	VPSLLQ       = define("vpsllq", vex("vmu", prefix66, escape0F, 0x73).extended(6))
+	VPSRLQ       = define("vpsrlq", vex("vmu", prefix66, escape0F, 0x73).extended(2))
+	VPSLLVQ      = define("vpsllvq", vex("rvm", prefix66, escape0F38, 0x47).widened())
+	VPSRLVQ      = define("vpsrlvq", vex("rvm", prefix66, escape0F38, 0x45).widened())
 )
