@@ -45,6 +45,8 @@ type unit struct {
 	steady func(variable string) bool
 	// dissolved lists the user's nodes that need no step of their own.
 	dissolved []*node
+	// differentiated is set if there are nodes that ask for gradients.
+	differentiated bool
 }
 
 type phase struct {
@@ -60,6 +62,7 @@ var (
 		{"invariants", captureInvariants},
 		{"prune", prune},
 		{"find writes", findWrites},
+		{"gradients", differentiate},
 	}
 	resolving = phase{"resolve", resolve}
 )

@@ -26,6 +26,8 @@ type expander struct {
 	fed     map[graph.Port]*node
 	queue   []func()
 	count   int
+	// differentiated is set once a gradient node has been met.
+	differentiated bool
 }
 
 // scope is the graph, or one instantiation of a function.
@@ -33,6 +35,8 @@ type scope struct {
 	saved map[string]*graph.Node
 	made  map[string]*instance
 	home  *region
+	// differentiated is set if a gradient may be taken through the scope.
+	differentiated bool
 	// The rest is set for a function.
 	function *graph.Function
 	args     map[string][]value
@@ -60,7 +64,7 @@ type instance struct {
 func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature) error {
 	e := &expander{graph: g, indexes: map[*graph.Function]map[string]*graph.Node{}, fed: map[graph.Port]*node{}}
 	u.top = &region{}
-	top := &scope{saved: indexNodes(g.Nodes), made: map[string]*instance{}, home: u.top}
+	top := &scope{saved: indexNodes(g.Nodes), made: map[string]*instance{}, home: u.top, differentiated: len(call.Objectives) > 0}
 	for _, input := range call.Inputs {
 		feed, err := e.feed(top, input)
 		if err != nil {
@@ -75,6 +79,11 @@ func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature)
 		}
 		u.top.results = append(u.top.results, fetched[0])
 	}
+	if top.differentiated {
+		if err := e.gradients(top, call); err != nil {
+			return err
+		}
+	}
 	targets, err := e.controls(top, call.Targets)
 	if err != nil {
 		return err
@@ -88,6 +97,7 @@ func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature)
 			return ctx.Err()
 		}
 	}
+	u.differentiated = top.differentiated || e.differentiated
 	return nil
 }
 
@@ -285,6 +295,11 @@ func (e *expander) define(s *scope, i *instance) error {
 		return e.defineComposite(s, i)
 	case callees[i.op] != "":
 		return e.defineCall(s, i, bound.Func(callees[i.op]))
+	case i.kind == kindGradient:
+		e.differentiated = true
+		if len(bound.Types("Txs")) != len(i.types) {
+			return status.Invalidf("want an output for each of %d inputs, got %d", len(bound.Types("Txs")), len(i.types))
+		}
 	case isPlaceholder(i.op):
 		i.problem = i.blame(status.Invalidf("the call needs this placeholder, of type %v, and does not feed it", i.types[0]))
 	}

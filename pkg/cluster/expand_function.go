@@ -39,6 +39,7 @@ func (e *expander) open(outer *scope, caller *node, function *graph.Function, gi
 	c := &callee{scope: &scope{
 		saved: e.indexes[function], made: map[string]*instance{}, home: home, function: function, attrs: attrs,
 		prefix: caller.name + "/" + label, marks: caller.marks.with(function.Attrs), depth: outer.depth + 1,
+		differentiated: outer.differentiated || caller.op == "SymbolicGradient",
 	}}
 	var err error
 	if c.inTypes, err = op.ArgTypes(function.Inputs, attrs); err != nil {
@@ -150,6 +151,9 @@ func (e *expander) inline(s *scope, i *instance, function *graph.Function, attrs
 		for index := range results {
 			i.after = append(i.after, i.result(index).node)
 		}
+	}
+	if s.differentiated && function.Gradient != "" {
+		e.customise(s, i, c)
 	}
 	return nil
 }

@@ -114,6 +114,8 @@ type Signature struct {
 	Outputs []Endpoint
 	// Targets names nodes that run for their effects.
 	Targets []string
+	// Objectives are the tensors whose sum is differentiated, for the outputs that are gradients.
+	Objectives []Port
 }
 
 // Endpoint gives a caller's name to a tensor of the graph. Its type and shape are for display:
@@ -123,6 +125,8 @@ type Endpoint struct {
 	Port  Port
 	DType tensor.DType
 	Shape PartialShape
+	// Gradient marks an output that is not the tensor itself, but the gradient of the objectives with respect to it.
+	Gradient bool
 }
 
 // Asset is a file of the model.

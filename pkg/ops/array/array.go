@@ -16,7 +16,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(sourceDefs(), shapeDefs(), reshapeDefs(), joinDefs(), padDefs(), permutationDefs(), blockDefs(), diagonalDefs())
+	return gradients().Attach(slices.Concat(sourceDefs(), shapeDefs(), reshapeDefs(), joinDefs(), padDefs(), permutationDefs(), blockDefs(), diagonalDefs()), "OneHot", "Range", "LinSpace")
 }
 
 func shapeOnly(def op.Def) op.Def {

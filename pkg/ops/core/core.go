@@ -13,7 +13,8 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(withTraits(op.Structural, structural), withTraits(op.Forwards, forwarding), handles(), debugging(), support())
+	defs := slices.Concat(differentiation(), withTraits(op.Structural, structural), withTraits(op.Forwards, forwarding), handles(), debugging(), support())
+	return gradients.Attach(defs, "StopGradient")
 }
 
 func withTraits(traits op.Traits, signatures []string) []op.Def {

@@ -14,7 +14,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(unaryDefs(), gradientDefs(), arithmeticDefs(), bitwiseDefs(), comparisonDefs(), selectionDefs(), castDefs(), specialDefs())
+	return gradients().Attach(slices.Concat(unaryDefs(), gradientDefs(), arithmeticDefs(), bitwiseDefs(), comparisonDefs(), selectionDefs(), castDefs(), specialDefs()), flat...)
 }
 
 type (

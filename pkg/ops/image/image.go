@@ -12,7 +12,9 @@ import (
 )
 
 // Defs returns the family's ops.
-func Defs() []op.Def { return slices.Concat(resizes, crops, warps, colours, suppressions, drawings) }
+func Defs() []op.Def {
+	return gradients().Attach(slices.Concat(resizes, crops, warps, colours, suppressions, drawings))
+}
 
 // floats returns the elements as float32. They may be the tensor's own.
 func floats(t *tensor.Tensor) []float32 { return tensor.Data[float32](t.Cast(tensor.Float32)) }

@@ -17,7 +17,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(sliceDefs(), gatherDefs(), scatterDefs(), partitionDefs(), searchDefs(), uniqueDefs())
+	return gradients().Attach(slices.Concat(sliceDefs(), gatherDefs(), scatterDefs(), partitionDefs(), searchDefs(), uniqueDefs()))
 }
 
 func sliceDefs() []op.Def {

@@ -15,7 +15,9 @@ import (
 )
 
 // Defs returns the family's ops.
-func Defs() []op.Def { return slices.Concat(listDefs(), arrayDefs(), stackDefs(), variantDefs()) }
+func Defs() []op.Def {
+	return gradients().Attach(slices.Concat(listDefs(), arrayDefs(), stackDefs(), variantDefs()))
+}
 
 // maxLength keeps a hostile length from exhausting memory.
 const maxLength = 1 << 26

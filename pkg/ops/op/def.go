@@ -35,6 +35,8 @@ type Def struct {
 	Shapes ShapesFunc
 	// Body defines the op by others: it gives a function that is inlined in the node's place.
 	Body func(n *Node) (*graph.Function, error)
+	// Gradient builds the gradients of the op's inputs, from other ops.
+	Gradient GradientFunc
 }
 
 type (
@@ -68,7 +70,7 @@ const (
 )
 
 // Traits are facts about an op that the clusterer relies on.
-type Traits uint8
+type Traits uint16
 
 const (
 	// Structural ops, such as calls, placeholders and control flow, are the clusterer's to interpret. They need no Lower or Kernel.
@@ -85,6 +87,8 @@ const (
 	Lists
 	// Messages means that Lower uses string inputs only as constant text for an error.
 	Messages
+	// Flat means that the op's gradient is zero wherever it has one, so that differentiation stops there.
+	Flat
 )
 
 // Op is a Def with its signature parsed.

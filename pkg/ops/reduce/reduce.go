@@ -18,7 +18,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(reductionDefs(), scanDefs(), segmentDefs(), countDefs())
+	return gradients().Attach(slices.Concat(reductionDefs(), scanDefs(), segmentDefs(), countDefs()))
 }
 
 func reductionDefs() []op.Def {

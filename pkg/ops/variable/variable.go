@@ -17,7 +17,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(readDefs(), assignDefs(), scatterDefs(), optimiserDefs())
+	return gradients().Attach(slices.Concat(readDefs(), assignDefs(), scatterDefs(), optimiserDefs()), flat...)
 }
 
 // reading defines an op whose one output follows from the value of the variable in its first input.
