@@ -130,10 +130,10 @@ func (s *serveCommand) run(ctx context.Context, services []string) error {
 func withoutSecrets(urls string) string {
 	var public []string
 	for one := range strings.SplitSeq(urls, ",") {
-		if !strings.Contains(one, "://") {
+		if one = strings.TrimSpace(one); !strings.Contains(one, "://") {
 			one = "nats://" + one
 		}
-		if parsed, err := url.Parse(strings.TrimSpace(one)); err == nil {
+		if parsed, err := url.Parse(one); err == nil {
 			public = append(public, parsed.Scheme+"://"+parsed.Host)
 		}
 	}
