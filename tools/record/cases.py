@@ -20,9 +20,9 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
+import tensorflow.compat.v1 as tf1
 from google.protobuf import text_format
 
-tf1 = tf.compat.v1
 INLINE_ELEMENTS = 2048  # larger numeric tensors go to .npy files
 
 
@@ -42,7 +42,7 @@ def encode(value: Any) -> dict[str, Any]:
     """Return the JSON form of a tensor: dtype, shape and row-major values."""
     array = np.array(value, dtype=object) if isinstance(value, bytes) else np.asarray(value)
     if array.dtype.kind in "OSU":
-        values = [_encode_string(item) for item in array.ravel()]
+        values: list[Any] = [_encode_string(item) for item in array.ravel()]
         return {"dtype": "string", "shape": list(array.shape), "values": values}
     dtype, flat = tf.as_dtype(array.dtype), array.ravel()
     if dtype.is_quantized:

@@ -175,7 +175,7 @@ class _Builder:
     def _operands(self, op: str, names: list[str], values: tuple[Any, ...]) -> dict[str, Any]:
         args = op_def_registry.get(op).input_arg
         typed = (np.ndarray, np.generic)
-        bound = {arg.type_attr: v.dtype for arg, v in zip(args, values) if arg.type_attr and isinstance(v, typed)}
+        bound = {arg.type_attr: v.dtype for arg, v in zip(args, values, strict=False) if arg.type_attr and isinstance(v, typed)}
         operands = {}
         for arg, name, value in zip(args, names[: len(args)], values, strict=True):
             dtype = arg.type or bound.get(arg.type_attr)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ops_common import Const, call, distinct, extra, f32, fail, i64, node, rand, record
@@ -20,7 +22,7 @@ def products() -> None:
 
 def fused() -> None:
     for activation in ("Relu", "Relu6", "Elu", "LeakyRelu"):
-        attrs = {"fused_ops": ["BiasAdd", activation]}
+        attrs: dict[str, Any] = {"fused_ops": ["BiasAdd", activation]}
         extra("_FusedMatMul", **{activation: call(rand(3, 5), rand(5, 4), [rand(4)], **attrs)})
     statistics = [rand(3), rand(3), rand(3), rand(3, lo=0.3)]
     for name, args in {"BiasAdd": [rand(3)], "FusedBatchNorm": statistics}.items():

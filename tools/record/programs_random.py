@@ -5,6 +5,8 @@ Set COUNT and FIRST in the environment to record more programs, or other ones, i
 
 from __future__ import annotations
 
+from typing import Any
+
 import contextlib
 import os
 import random
@@ -38,7 +40,7 @@ class Writer:
     def grow(self, pool: Pool, steps: int, depth: int) -> tf.Tensor:
         """Add steps that draw on pool, and return the last value."""
         pool = list(pool)
-        plain = [self.arithmetic, self.arithmetic, self.product, self.row, self.reshaped]
+        plain: list[Any] = [self.arithmetic, self.arithmetic, self.product, self.row, self.reshaped]
         if not self.differentiated:
             plain += [self.on_host, self.selected, self.checked]
         nested = [self.branch, self.branch, self.loop, self.loop, self.mapped, self.scanned, self.called]
