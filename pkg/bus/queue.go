@@ -24,6 +24,8 @@ const (
 const (
 	// ackWait is how long the work of a lost replica waits for another.
 	ackWait = 10 * time.Second
+	// drainWait is how long a replica that is stopping waits for a message that may be on its way.
+	drainWait = 500 * time.Millisecond
 	// maxDeliveries sets aside work that keeps failing, or that kills whoever takes it.
 	maxDeliveries = 8
 )
@@ -127,14 +129,20 @@ func (c *Conn) pull(taking context.Context, consumer jetstream.Consumer, worker 
 		return err
 	}
 	defer messages.Stop()
-	defer context.AfterFunc(taking, messages.Drain)()
+	// Draining waits for the server, so with no server it must be cut short.
+	waiting, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	defer context.AfterFunc(taking, func() {
+		messages.Drain()
+		time.AfterFunc(drainWait, giveUp)
+	})()
 	for {
 		select {
 		case slots <- struct{}{}:
 		case <-taking.Done():
 			return nil
 		}
-		delivery, err := messages.Next()
+		delivery, err := messages.Next(jetstream.NextContext(waiting))
 		if err != nil {
 			<-slots
 			return err
