@@ -14,7 +14,7 @@ from __future__ import annotations
 import inspect
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -106,7 +106,7 @@ class Node:
         return replace(self, needs_xla=True)
 
 
-Case = Node | list[Node | tuple[Node, ...]]
+Case = Node | Sequence[Node | tuple[Node, ...]]
 
 
 def call(*inputs: Any, **attrs: Any) -> Node:
@@ -124,7 +124,7 @@ def node(op: str, *inputs: Any, **attrs: Any) -> Node:
     return Node(op, inputs, attrs)
 
 
-def by_dtype(dtypes: str, make: Callable[[str], Case]) -> dict[str, Case]:
+def by_dtype(dtypes: str, make: Callable[..., Case]) -> dict[str, Case]:
     """Return one case, named after it, for each of the space-separated dtypes."""
     return {dtype: make(dtype) for dtype in dtypes.split()}
 
@@ -133,7 +133,7 @@ class _Builder:
     """The graph and the steps of one case."""
 
     def __init__(self, op: str, case: Case, turn: int, jit: bool = False) -> None:
-        steps = [step if isinstance(step, tuple) else (step,) for step in (case if isinstance(case, list) else [case])]
+        steps = [step if isinstance(step, tuple) else (step,) for step in ([case] if isinstance(case, Node) else case)]
         self.roots = [root for step in steps for root in step]
         self.op, self.jit = op, jit
         self.loose = any(root.fails for root in self.roots)
