@@ -72,6 +72,11 @@ func (t *tiler) fuse(build func(params []*hlo.Value) *hlo.Value, operands ...*hl
 	return t.Fusion(tile.Kind, region, operands...)[0]
 }
 
+// isTile reports whether v is the result of a tile fusion.
+func isTile(v *hlo.Value) bool {
+	return v.Op == hlo.Result && v.Operands[0].Op == hlo.Fusion && v.Operands[0].Text == tile.Kind
+}
+
 // asItIs makes a fusion of an instruction whose kernel takes the operands as they lie.
 func (t *tiler) asItIs(v *hlo.Value) *hlo.Value {
 	return t.fuse(func(params []*hlo.Value) *hlo.Value { return copyWith(t.Builder, v, params) }, v.Operands...)

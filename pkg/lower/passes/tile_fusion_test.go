@@ -3,6 +3,7 @@
 package passes
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -146,5 +147,43 @@ func TestWinogradWeightsStayWithinTheirRoom(t *testing.T) {
 	}
 	if prepared <= raw || prepared > raw*3/2+50<<20 {
 		t.Errorf("%d bytes of weights became %d, want more, but within half as many again and 50 MB", raw, prepared)
+	}
+}
+
+// block returns a window with a convolution before it, after it or both, on images that are worth chaining.
+func (c *tileCase) block() *hlo.Value {
+	images, height, channels := c.oneOf(1, 2), c.oneOf(22, 40), c.oneOf(24, 43)
+	before, after := !c.sometimes(), !c.sometimes()
+	w, _ := c.window(2, 1)
+	w.Dilations[0], w.Sizes = 1, c.numbers(2, 2, 4)
+	shape := []int{images, height, 30000 / (images * height * channels), channels}
+	if !before {
+		w.Strides, after = nil, true
+	} else {
+		shape[3] = 3
+	}
+	x := c.operand(false, shape...)
+	if before {
+		x = relu(c.layer(x, c.oneOf(1, 5), 1, channels))
+	}
+	if c.sometimes() {
+		x = x.ReduceWindow(hlo.Add, overImages(w))
+	} else {
+		x = relu(x.Convolve(c.operand(true, w.Sizes[0], w.Sizes[1], 1, channels), w, channels, 1))
+	}
+	if after {
+		x = c.layer(x, 1, 1, c.oneOf(5, 16))
+	}
+	return x.Add(c.operand(false, x.Shape...))
+}
+
+func TestChainsAgreeWithTheEvaluator(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	for seed := range uint64(16) {
+		// With many threads, the first stage runs by itself.
+		runtime.GOMAXPROCS([]int{2, 2, 16}[seed%3])
+		if _, kernels := checkTiles(t, seed, (*tileCase).block); len(kernels) != 1 {
+			t.Errorf("case %d ran %v, want one kernel", seed, kernels)
+		}
 	}
 }

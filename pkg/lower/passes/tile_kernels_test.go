@@ -161,16 +161,19 @@ func (c *tileCase) pool() *hlo.Value {
 	if rank == 1 && c.sometimes() {
 		w.Sizes[0], spatial[0] = w.Sizes[0]+20, spatial[0]+20*w.Dilations[0]
 	}
+	x := c.operand(false, slices.Concat([]int{c.oneOf(1, 2)}, spatial, []int{c.oneOf(1, 3, 8, 21)})...)
+	return x.ReduceWindow([]hlo.Op{hlo.Add, hlo.Maximum, hlo.Minimum, hlo.Multiply}[c.IntN(4)], overImages(w))
+}
+
+// overImages extends a spatial window to the batch and the channels.
+func overImages(w hlo.Window) hlo.Window {
 	around := func(list []int, n int) []int {
 		if list == nil {
 			return nil
 		}
 		return slices.Concat([]int{n}, list, []int{n})
 	}
-	x := c.operand(false, slices.Concat([]int{c.oneOf(1, 2)}, spatial, []int{c.oneOf(1, 3, 8, 21)})...)
-	return x.ReduceWindow([]hlo.Op{hlo.Add, hlo.Maximum, hlo.Minimum, hlo.Multiply}[c.IntN(4)], hlo.Window{
-		Sizes: around(w.Sizes, 1), Strides: around(w.Strides, 1), Dilations: around(w.Dilations, 1), Low: around(w.Low, 0), High: around(w.High, 0),
-	})
+	return hlo.Window{Sizes: around(w.Sizes, 1), Strides: around(w.Strides, 1), Dilations: around(w.Dilations, 1), Low: around(w.Low, 0), High: around(w.High, 0)}
 }
 
 // runTiled evaluates a block, with generated kernels between guard pages for its tile fusions. It returns their names too.
@@ -219,7 +222,7 @@ func checkTiles(t *testing.T, seed uint64, build func(*tileCase) *hlo.Value) (ti
 		return results[0]
 	}
 	want := evaluate()
-	for _, pass := range []func(*hlo.Program) error{chooseTiles, fuseTails} {
+	for _, pass := range []func(*hlo.Program) error{chooseTiles, fuseTails, chainTiles} {
 		if err := pass(&hlo.Program{Target: vector.AVX2.Name, Module: m}); err != nil {
 			t.Fatal(err)
 		}

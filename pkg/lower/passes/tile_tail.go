@@ -64,7 +64,7 @@ func (f *tailFinder) find(block *hlo.Block) {
 	f.escape(block.Results)
 	// Where two tails meet, the later fusion gets the rest, as the earlier one's result is stored by then anyway.
 	for _, v := range slices.Backward(block.Values) {
-		if v.Op == hlo.Result && v.Operands[0].Op == hlo.Fusion && v.Operands[0].Text == tile.Kind {
+		if isTile(v) {
 			f.grow(v)
 		}
 	}

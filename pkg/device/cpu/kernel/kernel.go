@@ -90,6 +90,8 @@ func Allocate(size int) []byte {
 type Worker struct {
 	// Scratch belongs to this thread alone. It keeps its contents from one range of a loop to the next.
 	Scratch unsafe.Pointer
+	// Resumes reports that the thread's previous range was of this loop, and ended where this one starts.
+	Resumes bool
 	// Words is heap memory of this thread's own, in which to pass arguments to generated code.
 	Words [32]uintptr
 

@@ -123,6 +123,7 @@ func (t *Team) parallel(c *Call, count, grain int, body Body) {
 	t.worker.reserve(t.scratch)
 	if count <= grain {
 		if count > 0 {
+			t.worker.Resumes = false
 			body(c, &t.worker, 0, count)
 		}
 		return
@@ -131,6 +132,7 @@ func (t *Team) parallel(c *Call, count, grain int, body Body) {
 	ranges := (count + grain - 1) / grain
 	if len(t.helpers) == 0 || ranges > math.MaxInt32 {
 		for start := 0; start < count && !t.Cancelled(); start += grain {
+			t.worker.Resumes = start > 0
 			body(c, &t.worker, start, min(start+grain, count))
 		}
 		return
@@ -155,10 +157,11 @@ func (t *Team) parallel(c *Call, count, grain int, body Body) {
 
 // work does the ranges of one seat, then whatever is left in the others.
 func (t *Team) work(w *Worker, own int) {
-	finished := 0
+	finished, next := 0, -1
 	for i := range t.seats {
 		s := &t.seats[(own+i)%len(t.seats)]
 		for index, ok := s.claim(i == 0); ok; index, ok = s.claim(i == 0) {
+			w.Resumes, next = index == next, index+1
 			t.runRange(w, index)
 			finished++
 			if t.Cancelled() {

@@ -2,13 +2,14 @@
 // and convolution), Winograd convolution, and windows (depthwise convolution and pooling).
 //
 // Each is a Fusion whose region holds one such core and its tail: elementwise steps, reshapes and
-// transposes, which are finished before the tile is stored. The passes that build these fusions use the
-// functions here to lay out weights, and to ask what a kernel can do.
+// transposes, which are finished before the tile is stored. A region may also be a chain of such fusions.
+// The passes that build them use the functions here to lay out weights, and to ask what a kernel can do.
 //
 // This package is internal to Trestle and may change in any release.
 package tile
 
 import (
+	"runtime"
 	"slices"
 	"unsafe"
 
@@ -28,6 +29,14 @@ type algorithm interface {
 
 // choose returns the algorithm that suits a region, or nil.
 func choose(isa *vector.ISA, region *hlo.Block) algorithm {
+	if ch := readChain(isa, region); ch != nil {
+		return ch
+	}
+	return chooseStage(isa, region)
+}
+
+// chooseStage is choose for a region with one core.
+func chooseStage(isa *vector.ISA, region *hlo.Block) algorithm {
 	core := findCore(region)
 	if core == nil {
 		return nil
@@ -65,7 +74,7 @@ func (g *Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
 	if chosen == nil {
 		return nil, nil
 	}
-	c := &compiler{isa: g.isa, library: &g.Library}
+	c := &compiler{isa: g.isa, library: &g.Library, threads: runtime.GOMAXPROCS(0)}
 	if k := chosen.build(c); !c.failed {
 		return k, nil
 	}
@@ -76,6 +85,8 @@ func (g *Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
 type compiler struct {
 	isa     *vector.ISA
 	library *jit.Library
+	// threads is how many a call is likely to have. It decides how work is cut up, and never a result.
+	threads int
 	// failed is set if a function does not fit the instruction set, as when an offset passes 32 bits.
 	failed bool
 }
@@ -100,6 +111,7 @@ const (
 	argRowEnd
 	argColumn
 	argColumnEnd
+	argWrap // how many taps are left when a window's source has reached the last line of its ring
 	argTaps // and one more for each further dimension of a window
 )
 

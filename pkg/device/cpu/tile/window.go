@@ -60,6 +60,8 @@ type window struct {
 	tail     *tail
 	// run is how many positions a tile has.
 	run int
+	// ring is how many lines of the source there are, if it goes round in a ring of them.
+	ring int
 }
 
 // IsDepthwise reports whether a convolution makes each channel from the same channel alone.
@@ -164,18 +166,21 @@ func (w *window) locate(worker *kernel.Worker, line int) {
 	}
 }
 
+func (w *window) name() string {
+	if w.combiner == hlo.None {
+		return "depthwise"
+	}
+	return "pool"
+}
+
 func (w *window) build(c *compiler) *kernel.Kernel {
 	code, tiles := c.function(w.emit), ceilDiv(w.inner.out, w.run)
 	lines, taps := 1, w.inner.taps
 	for _, s := range w.outer {
 		lines, taps = lines*s.out, taps*min(s.taps, s.in)
 	}
-	name := "pool"
-	if w.combiner == hlo.None {
-		name = "depthwise"
-	}
 	grain := kernel.Grain(w.run * ceilDiv(w.channels, c.isa.Lanes) * taps)
-	return kernel.Loop(name+w.tail.suffix(), lines*tiles, grain, func(c *kernel.Call, worker *kernel.Worker, start, end int) {
+	return kernel.Loop(w.name()+w.tail.suffix(), lines*tiles, grain, func(c *kernel.Call, worker *kernel.Worker, start, end int) {
 		for start < end {
 			first := start % tiles
 			count := min(end-start, tiles-first)

@@ -108,6 +108,9 @@ func (e *windowEmitter) outerTaps(slides []slide, word int, source, weights vect
 			e.outerTaps(slides[1:], word+1, source, weights)
 			a.Advance(source, steps[source])
 			a.Advance(weights, steps[weights])
+			if e.ring > 0 {
+				a.If(counter, vector.EQ, arg(a, argWrap), func() { a.Advance(source, -e.ring*steps[source]) })
+			}
 		})
 	})
 	if word > argTaps {

@@ -1,8 +1,6 @@
 package tile
 
 import (
-	"runtime"
-
 	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
@@ -68,19 +66,18 @@ const (
 func (w *winograd) points() int { return w.Inputs() * w.Inputs() }
 
 // blockSize returns how many of count patches go in a block. Blocks come out even among the threads.
-func (w *winograd) blockSize(count int) int {
+func (w *winograd) blockSize(count, threads int) int {
 	least := minBlockPatches
 	if w.points()*w.in*w.out*floatSize > cachedWeights {
 		least = minBlockPatchesFromMemory
 	}
-	threads := runtime.GOMAXPROCS(0)
 	blocks := count / max(least, patchBlockBytes/(w.points()*(w.in+w.out)*floatSize))
 	return ceilDiv(count, max(1, blocks/threads*threads))
 }
 
 func (w *winograd) build(c *compiler) *kernel.Kernel {
 	count := w.images * ceilDiv(w.down.out, w.Outputs()) * ceilDiv(w.across.out, w.Outputs())
-	size := w.blockSize(count)
+	size := w.blockSize(count, c.threads)
 	layOut := func(channels int) matrices {
 		// An odd number of cache lines spreads the matrices over the cache's sets.
 		row := roundUp(channels, c.isa.Lanes) * floatSize
