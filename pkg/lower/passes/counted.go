@@ -77,58 +77,56 @@ func maxRounds(loop, test *hlo.Value) (int, bool) {
 	return max(0, (distance+step-1)/step), true
 }
 
-// counterIntervals returns the values that each counter of a module takes within its loop's body.
-func counterIntervals(m *hlo.Module) map[*hlo.Value]interval {
-	intervals := map[*hlo.Value]interval{}
-	m.Main.Walk(func(loop *hlo.Value) {
-		if !isLoop(loop) {
-			return
-		}
-		rounds, limited := maxRounds(loop, loop.Regions[0].Results[0])
-		for i, param := range loop.Regions[1].Params {
-			if c, counts := counterOf(loop, i); counts && limited && rounds > 0 {
-				last := c.start + (rounds-1)*c.step
-				if taken := (interval{min(c.start, last), max(c.start, last)}); taken.small() {
-					intervals[param] = taken
-				}
+// intervals holds the values that the indices and conditions within loops can take. False is 0 and true is 1.
+type intervals map[*hlo.Value]interval
+
+// findIntervals follows each loop's counters through the scalar arithmetic of its body.
+func findIntervals(m *hlo.Module) intervals {
+	known := intervals{}
+	m.Main.Walk(func(v *hlo.Value) {
+		if isLoop(v) {
+			known.addCounters(v)
+		} else if n, constant := constantIndex(v); constant {
+			known[v] = interval{n, n}
+		} else if len(v.Operands) > 0 && (isIndex(v) || v.Op == hlo.Compare) && every(v.Operands, known.has) {
+			if taken, ok := intervalOf(v, mapped(v.Operands, func(x *hlo.Value) interval { return known[x] })); ok && taken.small() {
+				known[v] = taken
 			}
 		}
 	})
-	return intervals
+	return known
+}
+
+func (known intervals) has(v *hlo.Value) bool {
+	_, ok := known[v]
+	return ok
+}
+
+func (known intervals) addCounters(loop *hlo.Value) {
+	rounds, limited := maxRounds(loop, loop.Regions[0].Results[0])
+	for i, param := range loop.Regions[1].Params {
+		if c, counts := counterOf(loop, i); counts && limited && rounds > 0 {
+			last := c.start + (rounds-1)*c.step
+			if taken := (interval{min(c.start, last), max(c.start, last)}); taken.small() {
+				known[param] = taken
+			}
+		}
+	}
 }
 
 // boundCounters decides the comparisons that the limits of a loop's counters settle, such as the checks on an index.
 func boundCounters(p *hlo.Program) error {
-	intervals := counterIntervals(p.Module)
-	if len(intervals) == 0 {
-		return nil
-	}
-	return rewrite(p.Module, func(_ *rewriter, v *hlo.Value) *hlo.Value {
-		var operands []interval
-		for _, x := range v.Operands {
-			known, ok := intervals[x]
-			if n, constant := constantIndex(x); constant {
-				known, ok = interval{n, n}, true
-			}
-			if !ok {
-				return nil
-			}
-			operands = append(operands, known)
-		}
-		if v.Op == hlo.Compare {
-			return decideComparison(v, operands[0], operands[1])
-		}
-		if known, ok := intervalOf(v, operands); ok && isIndex(v) && known.small() {
-			intervals[v] = known
+	known := findIntervals(p.Module)
+	return rewrite(p.Module, func(r *rewriter, v *hlo.Value) *hlo.Value {
+		if taken, ok := known[v]; ok && v.Op == hlo.Compare && taken.least == taken.greatest {
+			return r.Constant(tensor.Scalar(taken.least == 1)).BroadcastTo(v.Shape)
 		}
 		return nil
 	})
 }
 
 func intervalOf(v *hlo.Value, operands []interval) (interval, bool) {
-	if len(operands) == 0 {
-		return interval{}, false
-	}
+	case hlo.Add:
 	switch x, y := operands[0], operands[len(operands)-1]; v.Op {
 	case hlo.Convert, hlo.Reshape:
 		return x, true

@@ -51,7 +51,7 @@ func (n *node) inputs() []Node { return n.operands[:n.arity] }
 // schedule orders the nodes that outputs depend on, loading each input as late as it can.
 func (e *emitter) schedule() []Node {
 	for n := len(e.nodes) - 1; n >= 0; n-- {
-		if e.states[n].wanted = e.states[n].wanted || e.nodes[n].kind == output; e.states[n].wanted {
+		if e.states[n].wanted = e.states[n].wanted || e.nodes[n].kind >= output; e.states[n].wanted {
 			for _, operand := range e.nodes[n].inputs() {
 				e.states[operand].wanted = true
 			}
@@ -225,6 +225,9 @@ func (e *emitter) instruction(n Node) {
 		node.emit(e.result(n))
 	case output:
 		node.emit(e.inVec(x))
+		e.retire()
+	case sumOfProduct:
+		lanes.MulAdd(node.register, e.inVec(x), e.anywhere(y))
 		e.retire()
 	case unary:
 		from := e.anywhere(x)

@@ -34,6 +34,8 @@ const (
 	mulAdd
 	choice
 	output
+	// sumOfProduct is an output that adds the product of its operands to its register.
+	sumOfProduct
 )
 
 // operation is what makes two computed nodes the same.
@@ -218,6 +220,11 @@ func (g *Graph) Accumulate(running vector.Vec, combiner hlo.Op, dtype tensor.DTy
 		n = g.choose(g.Memory(g.asm.FirstLanes(lanes)), n, g.Constant(hlo.Identity(combiner, dtype)))
 	}
 	op := Combiner(combiner, dtype)
+	if term := g.nodes[n].operation; op == vector.Add && term.kind == binary && vector.BinaryOp(term.op) == vector.Mul {
+		term.kind = sumOfProduct
+		g.steps = append(g.steps, g.add(node{operation: term, register: running}))
+		return
+	}
 	g.Output(n, g.borrows(op), func(v vector.Vec) { Arithmetic(g.asm, dtype).Binary(op, running, v, running) })
 }
 

@@ -58,9 +58,9 @@ func Supports(v *hlo.Value) bool {
 // Cost returns about how many instructions Apply emits for an op, with a division counting as several.
 func Cost(op hlo.Op) int {
 	switch op {
-	case hlo.Divide, hlo.Remainder, hlo.Sqrt, hlo.Rsqrt:
+	case hlo.Divide, hlo.Remainder, hlo.Sqrt:
 		return 8
-	case hlo.Exponential, hlo.ExponentialMinusOne:
+	case hlo.Rsqrt, hlo.Exponential, hlo.ExponentialMinusOne:
 		return 16
 	case hlo.Log, hlo.Logistic, hlo.Tanh, hlo.Erf:
 		return 28
@@ -174,16 +174,8 @@ func (g *Graph) roundAway(x Node) Node {
 	return g.unary(vector.Trunc, g.plus(x, g.withSignOf(g.bits(g.floatBits(0.5)-1), x)))
 }
 
-// rsqrt refines an estimate y by the series of (1-h)^-½, for h = 1 - x·y².
-func (g *Graph) rsqrt(x Node) Node {
-	if g.long {
-		return g.over(g.float(1), g.unary(vector.Sqrt, x))
-	}
-	y := g.unary(vector.RsqrtEstimate, x)
-	// For zero and infinity the estimate is right and h is NaN, which gives way to a harmless number.
-	negated := g.binary(vector.AtLeast, g.fma(g.times(x, y), y, g.float(-1)), g.float(-1))
-	return g.fma(y, g.times(g.polynomial(negated, -0.5, 0.375), negated), y)
-}
+// rsqrt takes no estimate. Refining one is slower in a busy loop, where the divider has nothing else to do.
+func (g *Graph) rsqrt(x Node) Node { return g.over(g.float(1), g.unary(vector.Sqrt, x)) }
 
 func (g *Graph) applyToIntegers(op hlo.Op, dtype tensor.DType, x, y Node) Node {
 	if g.long {

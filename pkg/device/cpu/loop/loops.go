@@ -13,8 +13,6 @@ import (
 const (
 	wordBytes = 8
 	laneBytes = 4
-	// maxUnroll is how many vectors one round handles at most.
-	maxUnroll = 4
 	// instructionsPerCycle turns a nest's cost into time, allowing for waits on memory.
 	instructionsPerCycle = 2
 )
@@ -78,17 +76,15 @@ func assemble(isa *vector.ISA, n *nest.Nest, region *hlo.Block) (*routine, []byt
 	return &r, code, err == nil
 }
 
-// chooseUnroll leaves a register for each running reduction of each piece, and keeps long bodies from growing longer.
+// chooseUnroll keeps long bodies from growing longer.
 func (a *assembler) chooseUnroll() {
 	const longBody = 320
-	cost, reductions := 1, map[int]int{}
-	a.unroll = maxUnroll
+	cost := 1
 	for _, node := range a.Nodes {
 		cost += expr.Cost(node.Value.Op)
-		if node.Kind == nest.Reduce {
-			reductions[node.Phase]++
-			a.unroll = min(a.unroll, nest.MaxReductions/reductions[node.Phase])
-		}
+	}
+	if a.unroll = nest.MaxUnroll; !a.acrossLanes() {
+		a.unroll = a.ColumnsAtOnce()
 	}
 	a.unroll = max(1, min(a.unroll, longBody/cost))
 	if a.Blocked {

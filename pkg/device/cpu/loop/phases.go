@@ -74,7 +74,8 @@ func (a *assembler) betweenLoops(phase int, stores []nest.Store, pieces []piece)
 func (a *assembler) innerLoops(phase int, stores []nest.Store, reductions []*nest.Node, pieces []piece) {
 	width := len(pieces)
 	if a.acrossLanes() {
-		width = min(a.unroll, (a.Dims[a.Vector].Size+a.Width-1)/a.Width)
+		// Pieces share running totals once there are enough to hide the time that an addition takes.
+		width = min(a.unroll, (a.Dims[a.Vector].Size+a.Width-1)/a.Width, max(1, nest.MaxUnroll/max(len(reductions), 1)))
 	}
 	running := make([][]vector.Vec, len(reductions))
 	for i, node := range reductions {
@@ -87,7 +88,7 @@ func (a *assembler) innerLoops(phase int, stores []nest.Store, reductions []*nes
 	a.loops(a.Inner, len(a.Dims), pieces, func(pieces []piece) {
 		a.emitRound(phase, pieces, func(e *element) {
 			for i, node := range reductions {
-				e.Accumulate(running[i][e.lane/a.Width], node.Value.Combiner, node.Value.DType, e.value(node.Operands[0]), e.terms())
+				e.Accumulate(running[i][e.lane/a.Width%width], node.Value.Combiner, node.Value.DType, e.value(node.Operands[0]), e.terms())
 			}
 			for _, store := range stores {
 				e.store(store)
@@ -133,9 +134,10 @@ type element struct {
 	piece
 	a *assembler
 	// settled is the last phase whose nodes outside the inner loops have been computed.
-	settled    int
-	values     map[*nest.Node]expr.Node
-	transposed map[*nest.Node]vector.Mem
+	settled int
+	// values has the piece's own nodes, and shared those that are the same for the pieces interleaved with it.
+	values, shared map[*nest.Node]expr.Node
+	transposed     map[*nest.Node]vector.Mem
 }
 
 func (a *assembler) emitRound(settled int, pieces []piece, build func(*element)) {
@@ -145,19 +147,24 @@ func (a *assembler) emitRound(settled int, pieces []piece, build func(*element))
 	if a.Blocked && settled >= 0 {
 		transposed = a.transposeBlocks(len(pieces), pieces[0].count)
 	}
-	for group := range slices.Chunk(pieces, maxUnroll) {
+	for group := range slices.Chunk(pieces, nest.MaxUnroll) {
+		shared := map[*nest.Node]expr.Node{}
 		g.Interleave(len(group), func(i int) {
-			build(&element{g, group[i], a, settled, make(map[*nest.Node]expr.Node, len(a.Nodes)), transposed})
+			build(&element{g, group[i], a, settled, make(map[*nest.Node]expr.Node, len(a.Nodes)), shared, transposed})
 		})
 	}
 	g.Emit()
 }
 
 func (e *element) value(node *nest.Node) expr.Node {
-	value, ok := e.values[node]
+	known := e.values
+	if node.Kind == nest.Load && node.Varies>>e.a.Vector&1 == 0 && !e.a.Blocked {
+		known = e.shared
+	}
+	value, ok := known[node]
 	if !ok {
 		value = e.compute(node)
-		e.values[node] = value
+		known[node] = value
 	}
 	return value
 }

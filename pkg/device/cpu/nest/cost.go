@@ -78,5 +78,9 @@ func (n *Nest) costAlong(k, lanes int) int {
 			charge(store.Access.Varies(), apart)
 		}
 	}
+	if !n.Dims[k].Reduced && n.ColumnsAtOnce() < MaxUnroll {
+		// With fewer vectors in flight, instructions wait for one another.
+		cost += cost / 2
+	}
 	return cost
 }

@@ -26,6 +26,8 @@ const (
 	maxNodes = 1536
 	// MaxReductions is how many reductions a nest may have: each holds a register.
 	MaxReductions = 8
+	// MaxUnroll is how many vectors a round handles at most.
+	MaxUnroll = 4
 	// maxBytes keeps the distances within a buffer to 32 bits.
 	maxBytes = 1 << 29
 )
@@ -94,6 +96,18 @@ type Node struct {
 // Hoisted reports whether a node is computed outside the inner loops, and read back within them.
 func (n *Nest) Hoisted(node *Node) bool {
 	return !n.IsInner(node.Varies) && (node.Kind == Apply || node.Kind == Load && node.Scattered(n.Vector))
+}
+
+// ColumnsAtOnce returns how many vectors a round can handle if each needs running totals of its own.
+func (n *Nest) ColumnsAtOnce() int {
+	most, inPhase := 1, [MaxReductions + 1]int{}
+	for _, node := range n.Nodes {
+		if node.Kind == Reduce {
+			inPhase[node.Phase]++
+			most = max(most, inPhase[node.Phase])
+		}
+	}
+	return min(MaxUnroll, MaxReductions/most)
 }
 
 // Lookup moves a load by an index that is read from memory and clamped.

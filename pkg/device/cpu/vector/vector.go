@@ -124,7 +124,7 @@ const (
 	// Max and Min give NaN if either operand is NaN.
 	Max
 	Min
-	// AtLeast and AtMost are a cheaper Max and Min, which borrow no register, and give y if either is NaN.
+	// AtLeast and AtMost are a cheaper Max and Min, which borrow no register, for an x that is not NaN. A NaN in y is kept.
 	AtLeast
 	AtMost
 	// Equal to GreaterEqual compare floats and give masks. Only NotEqual holds for a NaN.
