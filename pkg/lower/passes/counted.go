@@ -126,10 +126,15 @@ func boundCounters(p *hlo.Program) error {
 }
 
 func intervalOf(v *hlo.Value, operands []interval) (interval, bool) {
-	case hlo.Add:
 	switch x, y := operands[0], operands[len(operands)-1]; v.Op {
 	case hlo.Convert, hlo.Reshape:
 		return x, true
+	case hlo.Compare:
+		return comparison(v.Direction, x, y), true
+	case hlo.Select:
+		// The two are the same if the condition is settled.
+		first, second := operands[2-x.least], operands[2-x.greatest]
+		return interval{min(first.least, second.least), max(first.greatest, second.greatest)}, true
 	case hlo.Add:
 		return interval{x.least + y.least, x.greatest + y.greatest}, true
 	case hlo.Subtract:
@@ -146,34 +151,28 @@ func intervalOf(v *hlo.Value, operands []interval) (interval, bool) {
 	}
 }
 
-func decideComparison(v *hlo.Value, x, y interval) *hlo.Value {
-	direction := v.Direction
+func comparison(direction hlo.Direction, x, y interval) interval {
 	if direction == hlo.GT || direction == hlo.LE {
 		x, y = y, x
 	}
-	negated := direction == hlo.GE || direction == hlo.LE || direction == hlo.NE
-	answer := func(holds bool) *hlo.Value {
-		return v.Builder().Constant(tensor.Scalar(holds != negated)).BroadcastTo(v.Shape)
-	}
+	holds := interval{0, 1}
 	switch equality := direction == hlo.EQ || direction == hlo.NE; {
-	case x.greatest < y.least:
-		return answer(!equality)
-	case x.least > y.greatest, x.least == y.greatest && !equality:
-		return answer(false)
-	default:
-		return nil
+	case x.greatest < y.least && !equality:
+		holds.least = 1
+	case x.greatest < y.least, x.least > y.greatest, x.least == y.greatest && !equality:
+		holds.greatest = 0
 	}
+	if direction == hlo.GE || direction == hlo.LE || direction == hlo.NE {
+		return interval{1 - holds.greatest, 1 - holds.least}
+	}
+	return holds
 }
 
 // batchLoopProducts finds a product of weights with the slice of a sequence that a loop has reached, as
 // in a recurrent layer. It multiplies the whole sequence instead, for hoistInvariants to move, and slices that.
 func batchLoopProducts(p *hlo.Program) error {
 	const maxBytes = 64 << 20
-	intervals := counterIntervals(p.Module)
-	if len(intervals) == 0 {
-		return nil
-	}
-	local := map[*hlo.Block]map[*hlo.Value]bool{}
+	known, local := findIntervals(p.Module), map[*hlo.Block]map[*hlo.Value]bool{}
 	p.Module.Main.Walk(func(v *hlo.Value) {
 		if isLoop(v) {
 			local[v.Regions[1]] = definedIn(v.Regions[1])
@@ -192,15 +191,16 @@ func batchLoopProducts(p *hlo.Program) error {
 		sequence, index := step.Operands[0], step.Operands[1+axis]
 		length := sequence.Shape[axis]
 		// The loop must be able to reach most of the sequence.
-		if reached, known := intervals[index]; known && 2*(reached.greatest-reached.least+1) < length || !varying[index] ||
-			length*max(v.Bytes(), step.Bytes()) > maxBytes {
+		if reached, ok := known[index]; !ok || 2*(reached.greatest-reached.least+1) <= length || length*max(v.Bytes(), step.Bytes()) > maxBytes {
 			return nil
 		}
 		dims := *v.Dot
 		dims.LeftContract = mapped(dims.LeftContract, func(dim int) int { return dim + 1 })
 		all := sequence.MoveAxis(axis, 0).Reshape(slices.Concat([]int{length}, v.Operands[0].Shape)...).DotGeneral(v.Operands[1], dims)
 		starts := append([]*hlo.Value{index}, slices.Repeat([]*hlo.Value{index.Scalar(0)}, v.Rank())...)
-		return all.DynamicSlice(starts, slices.Concat([]int{1}, v.Shape)).Reshape(v.Shape...)
+		product := all.DynamicSlice(starts, slices.Concat([]int{1}, v.Shape)).Reshape(v.Shape...)
+		varying[product] = true
+		return product
 	})
 }
 

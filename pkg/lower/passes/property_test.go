@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -140,5 +141,85 @@ func TestRandomModulesKeepTheirResults(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestLongReductionsKeepTheirResults(t *testing.T) {
+	d, random := openDevice(t), rand.New(rand.NewPCG(5, 6))
+	sizes := []int{1, 2, 3, 7, 16, 33, 131, 600, 1031, 17011}
+	for done := 0; done < *seeds/10; {
+		shape := mapped(make([]int, 1+random.IntN(4)), func(int) int { return sizes[random.IntN(len(sizes))] })
+		if size := tensor.Shape(shape).Size(); size < 10_000 || size > 200_000 {
+			continue
+		}
+		done++
+		f := formula{hlo.NewBuilder()}
+		x, dims := f.input(shape...), random.Perm(len(shape))[:1+random.IntN(len(shape))]
+		centred := x.Sub(average(x, dims...))
+		m, err := f.Finish(centred, average(centred.Mul(centred), dims...), x.Reduce(hlo.Maximum, dims...))
+		if err == nil {
+			_, err = compileAndCompare(t, d, m, false, 1e-5)
+		}
+		if err != nil {
+			t.Errorf("%v over %v: %v", shape, dims, err)
+		}
+	}
+}
+
+// Adding in order would stall once the total is 2²⁴ times a term, and be wrong long before.
+func TestSumsOfManyTermsAreAccurate(t *testing.T) {
+	const count, term = 1 << 22, 0.1
+	d := openDevice(t)
+	for _, shape := range []tensor.Shape{{count}, {count, 2}} {
+		f := formula{hlo.NewBuilder()}
+		m, err := f.Finish(f.input().BroadcastTo(shape).Add(f.Iota(tensor.Float32, shape, 0).Min(f.Scalar(tensor.Float32, 0))).Reduce(hlo.Add, 0))
+		if err != nil {
+			t.Fatal(err)
+		}
+		program, err := Run(t.Context(), m, Options{Target: d.Target()})
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := runOn(t.Context(), d, program, []*tensor.Tensor{tensor.Scalar[float32](term)})
+		if err != nil || math.Abs(got[0].Float64s()[0]/(count*term)-1) > 1e-5 {
+			t.Errorf("%v: got %v and error %v, want %v", shape, got, err, count*term)
+		}
+	}
+}
+
+// BenchmarkLargeModules times compiling at two sizes, which should differ by the same factor.
+func BenchmarkLargeModules(b *testing.B) {
+	steps := map[string]func(f formula, x, first *hlo.Value) *hlo.Value{
+		"chain":   func(_ formula, x, first *hlo.Value) *hlo.Value { return x.Apply(hlo.Tanh).Add(first) },
+		"layers":  func(f formula, x, _ *hlo.Value) *hlo.Value { return f.normalised(x.Add(x.MatMul(f.input(64, 64))), 1) },
+		"readers": func(f formula, x, first *hlo.Value) *hlo.Value { return x.Add(average(first.Mul(f.input(64)), 1)) },
+		"shifts": func(_ formula, x, first *hlo.Value) *hlo.Value {
+			return hlo.Concat(1, x.SliceAxis(1, 1, 64), x.Mul(first).ReduceKeep(hlo.Add, 1))
+		},
+		"stencil": func(_ formula, x, _ *hlo.Value) *hlo.Value {
+			padded := x.Pad(x.Scalar(0), []int{0, 1}, []int{0, 1}, nil)
+			return padded.SliceAxis(1, 0, 64).Add(padded.SliceAxis(1, 2, 66))
+		},
+	}
+	for name, step := range steps {
+		for _, count := range []int{500, 2000} {
+			b.Run(fmt.Sprint(name, "/", count), func(b *testing.B) {
+				for b.Loop() {
+					f := formula{hlo.NewBuilder()}
+					first := f.input(8, 64)
+					x := first
+					for range count {
+						x = step(f, x, first)
+					}
+					m, err := f.Finish(x)
+					if err == nil {
+						_, err = Run(b.Context(), m, Options{Target: "avx2"})
+					}
+					if err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
 	}
 }
