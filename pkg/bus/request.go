@@ -24,6 +24,10 @@ const (
 	abandonAfter = 20 * pulseInterval
 	// maxSilences allows for a frozen replica, which the server goes on choosing as often as a live one.
 	maxSilences = 8
+	// maxMuteSilences is lower, as such a listener may only be slow, and each attempt would add to its work.
+	maxMuteSilences = 3
+	// rollCallAfter is the silence after which an asker first checks that anyone is there.
+	rollCallAfter = pulseInterval / 5
 )
 
 // Request is a question for whichever replica of a service takes it.
@@ -31,11 +35,36 @@ type Request struct {
 	Subject string
 	// Listener names the service in errors and spans.
 	Listener string
-	// Channel, if set, takes the place of Subject and Listener. Each attempt is a job of its own, so that answers
-	// cannot cross. Work on a channel has no effects, and is sent again if its listener falls silent.
+	// Channel, if set, takes the place of Subject. Each attempt is a job of its own, so that answers
+	// cannot cross. Work on a channel is sent again if its listener falls silent, unless Once is set.
 	Channel *wire.Channel
+	Once    bool
+	// RollCall, if set, is a subject that every listener subscribes to. It shows during a silence whether one is left.
+	RollCall string
+	// MayBeMute allows for a listener that sends no pulses. Once it has sent one, it must keep them up.
+	MayBeMute bool
 	// Patience is how long to keep trying while the service is missing or busy.
 	Patience time.Duration
+}
+
+// attempts returns how many times the request may be sent to listeners that fall silent.
+func (r *Request) attempts() int {
+	switch {
+	case r.Channel == nil || r.Once:
+		return 1
+	case r.MayBeMute:
+		return maxMuteSilences
+	default:
+		return maxSilences
+	}
+}
+
+// silenceLimit returns how long a listener may show no sign of life.
+func (r *Request) silenceLimit(hasPulsed bool) time.Duration {
+	if r.attempts() == 1 || r.MayBeMute && !hasPulsed {
+		return abandonAfter
+	}
+	return repeatAfter
 }
 
 // Ask sends a message and decodes the reply into answer. An error in the reply is returned as the error.
@@ -48,7 +77,7 @@ func (c *Conn) Ask(ctx context.Context, request Request, message wire.Message, a
 	var final error
 	err = Retry(ctx, request.Patience, func() error {
 		reply, err := c.exchange(ctx, request, body)
-		for silences := 1; request.Channel != nil && errors.Is(err, errSilent) && silences < maxSilences; silences++ {
+		for silences := 1; errors.Is(err, errSilent) && silences < request.attempts(); silences++ {
 			reply, err = c.exchange(ctx, request, body)
 		}
 		if errors.Is(err, errSilent) {
@@ -88,7 +117,7 @@ func (c *Conn) exchange(ctx context.Context, request Request, body []byte) (repl
 	} else {
 		channel := *request.Channel
 		channel.Job = wire.NewToken()
-		request.Subject, request.Listener = channel.Args(), channel.Listener
+		request.Subject, request.Listener = channel.Args(), cmp.Or(request.Listener, channel.Listener)
 		l, err = openLine(c.NATS, channel.Retvals())
 	}
 	if err != nil {
@@ -121,23 +150,29 @@ var yes = []string{"1"}
 
 // await returns the first message on a line that is not a pulse.
 func (c *Conn) await(ctx context.Context, l *line, request Request) (*nats.Msg, error) {
-	limit := abandonAfter
-	if request.Channel != nil {
-		limit = repeatAfter
-	}
+	limit, silent, calledRoll := request.silenceLimit(false), time.Duration(0), false
 	defer l.silence.Stop()
 	for {
-		l.silence.Reset(limit)
+		wait := limit - silent
+		if request.RollCall != "" {
+			wait = min(wait, silent+rollCallAfter, 2*pulseInterval)
+		}
+		l.silence.Reset(wait)
 		select {
 		case message := <-l.messages:
 			if len(message.Data) > 0 {
 				return message, nil
 			}
 			if message.Header.Get("Status") == "503" {
-				return nil, status.Errorf(status.Unavailable, "no %s is running: %w", request.Listener, nats.ErrNoResponders)
+				return nil, request.nobodyThere(calledRoll)
 			}
+			limit, silent = request.silenceLimit(true), 0
 		case <-l.silence.C:
-			return nil, status.Errorf(status.Unavailable, "the %s showed no sign of life for %v: %w", request.Listener, limit, errSilent)
+			if silent += wait; silent >= limit {
+				return nil, status.Errorf(status.Unavailable, "the %s showed no sign of life for %v: %w", request.Listener, limit, errSilent)
+			}
+			calledRoll = true
+			_ = c.NATS.PublishRequest(request.RollCall, l.subscription.Subject, nil) // without the bus, the silence runs its course
 		case <-ctx.Done():
 			_ = c.NATS.Publish(wire.Cancel, []byte(l.subscription.Subject)) // if this is lost, the work just runs to its end
 			return nil, Ended(ctx, "the "+request.Listener)
@@ -145,6 +180,15 @@ func (c *Conn) await(ctx context.Context, l *line, request Request) (*nats.Msg, 
 			return nil, translate(nats.ErrConnectionClosed)
 		}
 	}
+}
+
+// nobodyThere returns the error for the server's word that a subject has no subscriber. If that
+// answers a roll call, the request itself was delivered, perhaps to a listener that has since gone.
+func (r *Request) nobodyThere(calledRoll bool) error {
+	if calledRoll && r.attempts() == 1 {
+		return status.Errorf(status.Unavailable, "no %s is running: %w", r.Listener, errSilent)
+	}
+	return status.Errorf(status.Unavailable, "no %s is running: %w", r.Listener, nats.ErrNoResponders)
 }
 
 // line is a reply subject with one request on it at a time. The connection's reader hands

@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"sync"
@@ -35,6 +36,12 @@ type Endpoint struct {
 	// Name is for spans.
 	Name    string
 	Subject string
+	// Queue is the queue group, if it is not the service's name.
+	Queue string
+	// RollCall is the subject, if any, by which askers learn that a listener is there.
+	RollCall string
+	// PulseAtOnce tells an asker that allows for mute listeners that this is not one, so that it notices a loss sooner.
+	PulseAtOnce bool
 	// Limit is how many requests may be in hand at once. Any more are answered "busy".
 	Limit  int
 	Handle func(ctx context.Context, request *Message) (wire.Answer, error)
@@ -63,7 +70,13 @@ func (c *Conn) Serve(endpoint Endpoint) error {
 		return translate(err)
 	}
 	p := &pool{Endpoint: endpoint, conn: c, requests: make(chan *nats.Msg, burst), stopped: make(chan struct{})}
-	subscription, err := c.NATS.ChanQueueSubscribe(endpoint.Subject, c.name, p.requests)
+	queue := cmp.Or(endpoint.Queue, c.name)
+	if endpoint.RollCall != "" { // it outlasts a drain, for the sake of the requests in hand
+		if _, err := c.NATS.QueueSubscribe(endpoint.RollCall, queue, func(*nats.Msg) {}); err != nil {
+			return translate(err)
+		}
+	}
+	subscription, err := c.NATS.ChanQueueSubscribe(endpoint.Subject, queue, p.requests)
 	if err != nil {
 		return translate(err)
 	}
@@ -122,9 +135,13 @@ func (p *pool) answer(request *nats.Msg) {
 	ctx, processing := c.startProcessing(p.Name, request.Subject, request.Header)
 	message := &Message{Subject: request.Subject, Headers: telemetry.Headers(request.Header), Encoding: wire.EncodingOf(request.Data)}
 	if message.Headers.Get(wire.PulseHeader) != "" {
-		defer Every(pulseInterval, func() {
+		pulse := func() {
 			_ = c.NATS.PublishMsg(&nats.Msg{Subject: request.Reply, Header: nats.Header{wire.PulseHeader: yes}})
-		})()
+		}
+		if p.PulseAtOnce {
+			pulse()
+		}
+		defer Every(pulseInterval, pulse)()
 	}
 	var body []byte
 	answer, err := p.handle(ctx, request, message)

@@ -9,12 +9,10 @@ package cluster
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/trestle-ml/trestle/internal/span"
 	"github.com/trestle-ml/trestle/pkg/graph"
-	"github.com/trestle-ml/trestle/pkg/ops"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
@@ -23,6 +21,8 @@ import (
 type Options struct {
 	// Host pins to the host every node whose name or op matches one of these patterns, in which * stands for any text.
 	Host []string
+	// Workers lists the ops that users' own processes compute.
+	Workers []graph.WorkerOp
 }
 
 // Result is a plan with all that it refers to.
@@ -71,7 +71,7 @@ var (
 func Build(ctx context.Context, g *graph.Graph, call *graph.Signature, options Options) (result *Result, err error) {
 	defer status.Recover(&err)
 	u := &unit{pinned: pinByPattern(options.Host)}
-	expanding := phase{"expand", func(u *unit) error { return expand(ctx, u, g, call) }}
+	expanding := phase{"expand", func(u *unit) error { return expand(ctx, u, g, call, options.Workers) }}
 	if result, err = u.plan(ctx, slices.Concat([]phase{expanding}, structuring, []phase{resolving})); err != nil {
 		return nil, err
 	}
@@ -117,21 +117,4 @@ func (u *unit) plan(ctx context.Context, phases []phase) (*Result, error) {
 		}
 	}
 	return result, nil
-}
-
-// Unsupported returns, sorted, every op that the graph or its functions name and Trestle lacks.
-func Unsupported(g *graph.Graph) []string {
-	missing := map[string]bool{}
-	collect := func(nodes []graph.Node) {
-		for i := range nodes {
-			if name := nodes[i].Op; ops.Lookup(name) == nil && g.Function(name) == nil {
-				missing[name] = true
-			}
-		}
-	}
-	collect(g.Nodes)
-	for i := range g.Functions {
-		collect(g.Functions[i].Nodes)
-	}
-	return slices.Sorted(maps.Keys(missing))
 }

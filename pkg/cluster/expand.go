@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/graph"
-	"github.com/trestle-ml/trestle/pkg/ops"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -22,6 +21,7 @@ const (
 // nothing needs is never looked at. Inputs are wired from a queue, as chains can be very long.
 type expander struct {
 	graph   *graph.Graph
+	workers workerOps
 	indexes map[*graph.Function]map[string]*graph.Node
 	fed     map[graph.Port]*node
 	queue   []func()
@@ -61,8 +61,9 @@ type instance struct {
 	result func(index int) value
 }
 
-func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature) error {
+func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature, workers []graph.WorkerOp) error {
 	e := &expander{graph: g, indexes: map[*graph.Function]map[string]*graph.Node{}, fed: map[graph.Port]*node{}}
+	e.workers = workerOps{workers, map[[2]string]*op.Op{}}
 	u.top = &region{}
 	top := &scope{saved: indexNodes(g.Nodes), made: map[string]*instance{}, home: u.top, differentiated: len(call.Objectives) > 0}
 	for _, input := range call.Inputs {
@@ -185,7 +186,8 @@ func (i *instance) span(port graph.Port) (start, end int, err error) {
 	}
 	start, end, found := op.ArgSpan(i.outputs, i.attrs, port.Arg)
 	if !found || port.Index >= end-start {
-		return 0, 0, status.Invalidf("node %q (%s) has no output %q", i.name, i.op, port)
+		return 0, 0, status.Invalidf("node %q (%s) has no output %q", i.name, i.op, port).
+			WithHint("a function names the outputs that it uses, so the op's definition must keep TensorFlow's names for them")
 	}
 	if port.Index != graph.Whole {
 		start, end = start+port.Index, start+port.Index+1
@@ -273,10 +275,13 @@ var callees = map[string]string{
 
 // define binds an instance to its op or its function.
 func (e *expander) define(s *scope, i *instance) error {
-	definition := ops.Lookup(i.op)
+	definition, err := e.definitionOf(i.op, i.attrs)
+	if err != nil {
+		return err
+	}
 	if definition == nil {
 		if e.graph.Function(i.op) == nil {
-			i.problem = status.Errorf(status.Unsupported, "op %s is not supported", i.op)
+			i.problem = missingOp(i.op, i.attrs)
 			return nil
 		}
 		return e.defineCall(s, i, graph.FuncRef{Name: i.op, Attrs: i.attrs})

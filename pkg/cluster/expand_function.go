@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"github.com/trestle-ml/trestle/pkg/graph"
-	"github.com/trestle-ml/trestle/pkg/ops"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -96,7 +95,8 @@ func (e *expander) mustRun(c *callee, keepSideEffects bool) ([]*node, error) {
 	names := append([]string{}, c.function.ControlReturns...)
 	for i := range c.function.Nodes {
 		saved := &c.function.Nodes[i]
-		if definition := ops.Lookup(saved.Op); keepSideEffects && definition != nil && definition.Does(sideEffects) {
+		// A definition's error is reported if the node turns out to be needed.
+		if definition, _ := e.definitionOf(saved.Op, saved.Attrs); keepSideEffects && definition != nil && definition.Does(sideEffects) {
 			names = append(names, saved.Name)
 		}
 	}

@@ -101,10 +101,10 @@ func isBinding(n *node) bool {
 	return handle.Type("dtype") == constant.DType && (!n.bound.Bool("validate_shape") || declared.Known() && declared.Admits(constant.Shape))
 }
 
-// needsModel reports whether a host op must run on the executor that holds the call.
+// needsModel reports whether a host op must run on the executor that holds the call. A worker's op does too, as it would only be passed on.
 func needsModel(n *node) bool {
 	return n.contains(func(n *node) bool {
-		return n.does(anyEffect&^op.Checks) || slices.ContainsFunc(n.types, tensor.DType.IsObject) ||
+		return n.does(anyEffect&^op.Checks) || n.needsWorker() || slices.ContainsFunc(n.types, tensor.DType.IsObject) ||
 			slices.ContainsFunc(n.in, func(v value) bool { return v.dtype().IsObject() })
 	})
 }

@@ -104,8 +104,10 @@ func (n *node) has(traits op.Traits) bool { return n.bound != nil && n.bound.Op.
 
 func (n *node) does(effects op.Effects) bool { return n.bound != nil && n.bound.Op.Does(effects) }
 
+func (n *node) needsWorker() bool { return n.bound != nil && n.bound.Op.Worker != nil }
+
 // sideEffects are the effects for which a node runs even if nothing uses its outputs.
-const sideEffects = op.Writes | op.Scratch | op.Logs | op.Checks | op.Blocks
+const sideEffects = op.Writes | op.Scratch | op.Logs | op.Checks | op.Blocks | op.External
 
 // anyEffect is every effect.
 const anyEffect = ^op.Effects(0)

@@ -81,7 +81,7 @@ func (n *node) outputs() []value {
 func (n *node) step() graph.Step {
 	step := graph.Step{Name: n.name, Op: n.kind, Function: n.function}
 	if n.bound != nil && (n.kind == kindConst || !n.has(op.Structural)) {
-		step.Attrs = n.bound.Attrs
+		step.Attrs, step.Worker = n.bound.Attrs, n.bound.Op.Worker
 	}
 	return step
 }

@@ -16,6 +16,7 @@ type reason struct{ why, remedy string }
 
 var (
 	noLowering = &reason{"the op has only a host kernel", "compute the same with ops that `trestle ops` lists as compiled"}
+	byWorker   = &reason{"a worker computes it", "define the op in terms of others, with --library"}
 	usesText   = &reason{"it takes or gives strings, which devices do not hold", "turn the strings into numbers earlier in the graph"}
 	usesObject = &reason{"it handles a variant or a resource as data", "pass plain tensors"}
 	lateHandle = &reason{"which variable it uses is known only at run time", "let it use the variable's own handle"}
@@ -73,6 +74,8 @@ func (u *unit) hostReason(n *node) *reason {
 		return controlReason(n)
 	case n.has(op.Structural):
 		return guarding
+	case n.needsWorker():
+		return byWorker
 	case n.bound.Op.Lower == nil && !n.has(op.Forwards):
 		return noLowering
 	case slices.Contains(n.types, tensor.String):
@@ -123,6 +126,8 @@ func obstacleIn(n *node) string {
 		return "uses a variable on the host"
 	case slices.ContainsFunc(n.in, isLocalObject) || slices.ContainsFunc(n.types, tensor.DType.IsObject):
 		return "keeps a list or a resource on the host"
+	case n.needsWorker() && n.bound.Op.Shapes == nil && len(n.types) > 0:
+		return "has a worker that registered no shape rule"
 	case n.bound.Op.Lower == nil && n.bound.Op.Shapes == nil && !n.has(op.Forwards) && len(n.types) > 0:
 		return "gives a shape that depends on data"
 	default:

@@ -138,6 +138,7 @@ func (p *planner) specOf(fragment *outlined) *graph.Spec {
 func (p *planner) note(n *node, fragment int, onHost bool) {
 	p.Plan.Reads = p.Plan.Reads || n.does(op.Reads|op.Writes)
 	p.Plan.Writes = p.Plan.Writes || n.does(op.Writes)
+	p.Plan.External = p.Plan.External || n.does(op.External)
 	for _, v := range n.in {
 		switch {
 		case !v.node.has(op.NeedsInit):

@@ -195,8 +195,8 @@ func problems(top *region) error {
 		switch {
 		case n.problem == nil:
 		case n.problem.Code == status.Unsupported && n.problem.Node == "":
-			if missing[n.op] == "" {
-				missing[n.op] = n.name
+			if missing[n.problem.Message] == "" {
+				missing[n.problem.Message] = n.name
 			}
 		case first == nil:
 			first = n.problem
@@ -208,7 +208,7 @@ func problems(top *region) error {
 			list = append(list, name+" (node "+`"`+missing[name]+`")`)
 		}
 		return status.Errorf(status.Unsupported, "the call needs ops that Trestle does not have: %s", strings.Join(list, ", ")).
-			WithHint("feed their outputs instead, or see `trestle ops` for what is supported")
+			WithHint("feed their outputs, define them with --library or a worker, or see `trestle ops` for what is supported")
 	}
 	if first != nil {
 		return first

@@ -3,7 +3,6 @@ package cluster
 import (
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/ops"
-	"github.com/trestle-ml/trestle/pkg/status"
 )
 
 var alreadyOnHost = &reason{why: "it ran on the host before its fragment was split"}
@@ -86,9 +85,9 @@ func (o *reopener) complete(n *node, step *graph.Step, into *region) (err error)
 		return err
 	}
 	if !n.isControl() {
-		definition := ops.Lookup(step.Op)
-		if definition == nil {
-			return status.Errorf(status.Unsupported, "op %s is not supported", step.Op)
+		definition, err := ops.Of(step)
+		if err != nil {
+			return err
 		}
 		if n.bound, err = definition.Bind(n.name, step.Attrs); err != nil {
 			return err

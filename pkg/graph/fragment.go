@@ -32,6 +32,8 @@ type Step struct {
 	Regions []Region
 	// Fragment is the index in Plan.Fragments of what a Launch or a HostCompute runs.
 	Fragment int
+	// Worker is set if the op is not one of Trestle's own.
+	Worker *WorkerOp
 }
 
 // Steps that the clusterer makes, from every form of the same thing. Any other step is a TensorFlow op.

@@ -15,6 +15,8 @@ type Plan struct {
 	Fragments []FragmentRef
 	// Reads and Writes say whether a call can see, and can change, the model's variables or tables.
 	Reads, Writes bool
+	// External is set if a call can have effects in a worker, so that it must never be repeated.
+	External bool
 	// Needs names the variables and tables that the plan uses and does not initialise itself.
 	Needs []string
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/lower"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/ops/worker"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -28,7 +29,7 @@ type channel struct {
 func (m *Model) openChannel(ctx context.Context, index int, ref graph.FragmentRef) (c *channel, err error) {
 	c = &channel{index: index, key: ref.Key, takes: ref.Takes, name: "host_compute_channel_" + strconv.Itoa(index)}
 	if ref.Local || m.Hosts == nil {
-		c.local, err = m.loadHostFragment(ctx, ref.Key)
+		c.local, err = m.loadHostFragment(ctx, index, ref.Key)
 	}
 	return c, err
 }
@@ -63,6 +64,9 @@ func (l *loader) hostOp(step *graph.Step, functions []*block) (action, error) {
 	if err != nil {
 		return nil, err
 	}
+	if step.Worker != nil {
+		node.Op.Kernel = worker.Kernel(l.askWorker) // the definition was made for this step alone
+	}
 	l.hasEffects = l.hasEffects || node.Op.Does(^op.Checks) || node.Op.Has(op.Handle)
 	fragment := l.fragment
 	return func(ctx context.Context, f *frame) error {
@@ -88,6 +92,13 @@ func (l *loader) hostOp(step *graph.Step, functions []*block) (action, error) {
 		}
 		return err
 	}, nil
+}
+
+func (l *loader) askWorker(k *op.Call) ([]*tensor.Tensor, error) {
+	if l.Workers == nil {
+		return nil, status.Errorf(status.Unsupported, "a worker computes this op, and workers can be reached only from a deployment")
+	}
+	return l.Workers.Work(k.Context, l.channel, k.Node, k.In)
 }
 
 // stepFunctions gives a host op the functions that its attributes name.

@@ -29,6 +29,11 @@ type Hosts interface {
 	Compute(ctx context.Context, channel int, key string, args []*tensor.Tensor) ([]*tensor.Tensor, error)
 }
 
+// Workers has users' own processes compute the nodes of worker ops.
+type Workers interface {
+	Work(ctx context.Context, channel int, node *op.Node, args []*tensor.Tensor) ([]*tensor.Tensor, error)
+}
+
 // Config is what a Runtime works with.
 type Config struct {
 	// Device may be nil for a runtime that only answers RunHost.
@@ -36,6 +41,8 @@ type Config struct {
 	Pipeline Pipeline
 	// Hosts is nil if host fragments run in this process.
 	Hosts Hosts
+	// Workers is nil if there is no bus to reach any on.
+	Workers Workers
 	// Logger receives what models print. Nil discards it.
 	Logger *slog.Logger
 }
@@ -71,7 +78,7 @@ func (r *Runtime) Close() error {
 func (r *Runtime) RunHost(ctx context.Context, key string, args []*tensor.Tensor) (results []*tensor.Tensor, err error) {
 	defer status.Recover(&err)
 	entry, err := r.hosted.acquire(ctx, []byte(key), func() (*routine, error) {
-		loaded, err := r.stateless.loadHostFragment(ctx, key)
+		loaded, err := r.stateless.loadHostFragment(ctx, 0, key)
 		if err == nil && loaded.hasEffects {
 			return nil, status.Invalidf("a host fragment that has state or side effects cannot run on another executor")
 		}

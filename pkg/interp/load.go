@@ -15,6 +15,8 @@ type loader struct {
 	// Either plan or fragment is set.
 	plan     *graph.Plan
 	fragment *graph.Fragment
+	// channel is the fragment's index in its plan.
+	channel int
 	// channels holds the plan's host fragments, by their index.
 	channels []*channel
 }
@@ -36,12 +38,12 @@ func (m *Model) loadPlan(ctx context.Context, plan *graph.Plan) (*routine, error
 	return l.routine, err
 }
 
-func (m *Model) loadHostFragment(ctx context.Context, key string) (*routine, error) {
+func (m *Model) loadHostFragment(ctx context.Context, channel int, key string) (*routine, error) {
 	fragment, err := m.fetchFragment(ctx, key)
 	if err != nil {
 		return nil, err
 	}
-	l := &loader{Model: m, routine: &routine{types: fragment.Types}, fragment: fragment}
+	l := &loader{Model: m, routine: &routine{types: fragment.Types}, fragment: fragment, channel: channel}
 	l.body, err = l.block(ctx, &fragment.Body)
 	return l.routine, err
 }

@@ -199,9 +199,9 @@ func (t *translator) step(step *graph.Step, in []op.Operand) (outputs []op.Opera
 
 // Bind returns a step's op with its attributes.
 func Bind(step *graph.Step) (*op.Node, error) {
-	definition := ops.Lookup(step.Op)
-	if definition == nil {
-		return nil, status.Errorf(status.Unsupported, "op %s is not supported", step.Op)
+	definition, err := ops.Of(step)
+	if err != nil {
+		return nil, err
 	}
 	node, err := definition.Bind(step.Name, step.Attrs)
 	if err == nil && (len(node.InTypes) != len(step.In) || len(node.OutTypes) != len(step.Out)) {

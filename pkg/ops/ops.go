@@ -10,7 +10,10 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/ops/worker"
+	"github.com/trestle-ml/trestle/pkg/status"
 )
 
 type family struct {
@@ -48,6 +51,17 @@ func Lookup(name string) *op.Op {
 		return parse()
 	}
 	return nil
+}
+
+// Of returns the op of a step.
+func Of(step *graph.Step) (*op.Op, error) {
+	if step.Worker != nil {
+		return worker.Define(step.Worker, step.Op)
+	}
+	if definition := Lookup(step.Op); definition != nil {
+		return definition, nil
+	}
+	return nil, status.Errorf(status.Unsupported, "op %s is not supported", step.Op)
 }
 
 // All returns every op, sorted by name.

@@ -77,6 +77,7 @@ func Create(ctx context.Context, conn *bus.Conn, config Config) error {
 		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
 			Bucket: leasesBucket, Description: "What is being compiled", Storage: jetstream.MemoryStorage, TTL: leaseTime,
 		}),
+		creating(js.CreateKeyValue, jetstream.KeyValueConfig{Bucket: workersBucket, Description: "The ops that workers compute", Storage: storage}),
 		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
 			Bucket: catalogueBucket, Description: "Models and their versions", Storage: storage,
 			RePublish: &jetstream.RePublish{Source: "$KV." + catalogueBucket + ".*", Destination: wire.ChangePrefix + "{{wildcard(1)}}"},

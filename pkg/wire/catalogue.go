@@ -58,6 +58,7 @@ type Version struct {
 	Fragments int   `msgpack:"fragments"`
 	Pending   []int `msgpack:"pending"`
 
+	Workers     Workers   `msgpack:"workers"`
 	Unsupported []string  `msgpack:"unsupported"`
 	Warnings    []Warning `msgpack:"warnings"`
 	// Owner is the id of the executor that holds the version's state, once a call has written it.

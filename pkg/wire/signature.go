@@ -40,5 +40,5 @@ func (e *Endpoint) partialShape() graph.PartialShape {
 
 // PlanRequest returns the request for the plan of a call to this version.
 func (v *Version) PlanRequest(call *Signature) *PlanRequest {
-	return &PlanRequest{Graph: v.Graph, Host: v.Host, Call: call}
+	return &PlanRequest{Graph: v.Graph, Host: v.Host, Workers: v.Workers.Ops, Call: call}
 }

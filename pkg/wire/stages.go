@@ -1,6 +1,9 @@
 package wire
 
-import "github.com/trestle-ml/trestle/pkg/tensor"
+import (
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
 
 // Task is a step in the loading of a model. It travels on the work queue, to the clusterer, a lowerer or an executor.
 type Task struct {
@@ -18,9 +21,10 @@ type Task struct {
 // PlanRequest asks the clusterer for a plan: for a Call to a Graph, or to run in place of a Fragment that met a Refusal.
 type PlanRequest struct {
 	Envelope `msgpack:",inline"`
-	Graph    string     `msgpack:"graph"`
-	Host     []string   `msgpack:"host"`
-	Call     *Signature `msgpack:"call"`
+	Graph    string           `msgpack:"graph"`
+	Host     []string         `msgpack:"host"`
+	Workers  []graph.WorkerOp `msgpack:"workers"`
+	Call     *Signature       `msgpack:"call"`
 
 	Fragment string `msgpack:"fragment"`
 	Refusal  []byte `msgpack:"refusal"`
@@ -55,7 +59,7 @@ type HostRequest struct {
 	Args     []*tensor.Tensor `msgpack:"args"`
 }
 
-// HostResult answers a HostRequest.
+// HostResult answers a HostRequest or a WorkRequest.
 type HostResult struct {
 	Reply   `msgpack:",inline"`
 	Retvals []*tensor.Tensor `msgpack:"retvals"`

@@ -78,10 +78,13 @@ func (c Channel) Queue() string { return c.subject(QueuePrefix, c.Listener, "_ar
 
 // Retvals returns the subject of the answer. Only executors ask, and both halves of a host exchange stay under Host.
 func (c Channel) Retvals() string {
+	asker := Executor
 	if c.Listener == Host {
-		return c.subject(ChannelPrefix, Host, "_retvals")
+		asker = Host
+	} else if strings.HasPrefix(c.Listener, Host+".") {
+		asker = Host + "." + Executor // a worker's answer, which no worker or host executor then has to skip
 	}
-	return c.subject(ChannelPrefix, Executor, "_retvals")
+	return c.subject(ChannelPrefix, asker, "_retvals")
 }
 
 // Channels returns the wildcard for all of a listener's channels.

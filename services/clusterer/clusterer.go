@@ -41,6 +41,7 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store) error {
 	return errors.Join(
 		conn.Serve(bus.Endpoint{Name: "plan request", Subject: wire.Channels(wire.Clusterer), Limit: requestLimit, Handle: c.answer}),
 		conn.Serve(bus.Endpoint{Name: "explain", Subject: wire.ExplainPrefix + ">", Limit: requestLimit, Handle: c.explain}),
+		conn.Serve(bus.Endpoint{Name: "register", Subject: wire.Register, Limit: requestLimit, Handle: c.register}),
 		s.Work(ctx, store.Stage{Name: "graph", Limit: runtime.GOMAXPROCS(0), Run: c.load}))
 }
 
@@ -53,6 +54,10 @@ func (c *clusterer) load(ctx context.Context, task *wire.Task, version *wire.Ver
 	loadGraph := c.graphLoader(ctx, version.Graph)
 	g, err := loadGraph()
 	if err != nil {
+		return err
+	}
+	version.Workers.Keys = cluster.WorkerKeys(g)
+	if version.Workers.Ops, err = c.workersFor(ctx, task.Model, version.Workers.Keys); err != nil {
 		return err
 	}
 	var tasks []wire.Task
@@ -73,8 +78,9 @@ func (c *clusterer) load(ctx context.Context, task *wire.Task, version *wire.Ver
 	}
 	// The lowerer is what sends a job on, so even one with nothing to compile has a task.
 	tasks = append(tasks, wire.Task{})[:min(max(len(tasks), 1), eagerFragments)]
-	version, err = c.store.Advance(ctx, task, wire.Clustering, func(v *wire.Version) {
-		v.State, v.Unsupported, v.Fragments = wire.Lowering, cluster.Unsupported(g), len(tasks)
+	advanced, err := c.store.Advance(ctx, task, wire.Clustering, func(v *wire.Version) {
+		v.State, v.Unsupported, v.Fragments = wire.Lowering, cluster.Unsupported(g, version.Workers.Ops...), len(tasks)
+		v.Workers = version.Workers
 		for channel := range tasks {
 			v.Pending = append(v.Pending, channel)
 		}
@@ -82,10 +88,16 @@ func (c *clusterer) load(ctx context.Context, task *wire.Task, version *wire.Ver
 			v.Warn(warning.Signature, warning.Error)
 		}
 	})
-	if version == nil {
+	if advanced == nil {
 		return err
 	}
-	return c.send(ctx, task, tasks, version.Pending)
+	// A worker that registered meanwhile did not yet find the version's keys.
+	if len(version.Workers.Keys) > 0 {
+		if err := c.followRegistry(ctx, task.Model, task.Job); err != nil {
+			return err
+		}
+	}
+	return c.send(ctx, task, tasks, advanced.Pending)
 }
 
 // send queues the tasks that are pending: all of them, unless this is a repeat of the stage.
@@ -148,7 +160,7 @@ func (c *clusterer) cut(ctx context.Context, request *wire.PlanRequest, loadGrap
 		if err != nil {
 			return nil, err
 		}
-		return cluster.Build(ctx, g, request.Call.Graph(), cluster.Options{Host: request.Host})
+		return cluster.Build(ctx, g, request.Call.Graph(), cluster.Options{Host: request.Host, Workers: request.Workers})
 	}
 	var refusal op.Refusal
 	if err := codec.Unmarshal(request.Refusal, &refusal); err != nil {

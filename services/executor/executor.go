@@ -57,13 +57,15 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (
 		pipeline: &pipeline{Store: s, conn: conn, target: config.Device.Target()},
 		slots:    make(chan struct{}, callsPerCore*runtime.GOMAXPROCS(0)),
 	}
-	running := interp.Config{Device: config.Device, Pipeline: e.pipeline, Logger: conn.Logger}
+	running := interp.Config{Device: config.Device, Pipeline: e.pipeline, Workers: e.pipeline, Logger: conn.Logger}
 	if !config.HostWork {
 		running.Hosts = e.pipeline
 	}
 	e.runtime = interp.NewRuntime(running)
 	if config.HostWork {
-		err = conn.Serve(bus.Endpoint{Name: "host compute", Subject: wire.Channels(wire.Host), Limit: callLimit, Handle: e.answerHost})
+		err = conn.Serve(bus.Endpoint{
+			Name: "host compute", Subject: wire.Channels(wire.Host), RollCall: wire.RollCall(wire.Host), Limit: callLimit, Handle: e.answerHost,
+		})
 	}
 	if err != nil || !config.Calls {
 		return e, err

@@ -29,6 +29,8 @@ type instance struct {
 	version *wire.Version
 	// serving is the number of the version that was serving when the instance was made.
 	serving int
+	// workers is the newest that any call has brought of the version's worker ops.
+	workers atomic.Pointer[wire.Workers]
 	// users counts the calls, the loading goroutine, and the executor's table while it lists the instance.
 	users atomic.Int32
 	abort context.CancelFunc
@@ -77,6 +79,7 @@ func (e *Executor) acquire(ctx context.Context, model *wire.Model, version *wire
 		in.release()
 		return nil, in.err
 	}
+	in.followWorkers(&version.Workers)
 	return in, nil
 }
 
@@ -85,6 +88,7 @@ func (e *Executor) acquire(ctx context.Context, model *wire.Model, version *wire
 func (e *Executor) startLoading(ctx context.Context, model *wire.Model, version *wire.Version) *instance {
 	in := &instance{name: model.Name, version: version, serving: model.Serving, loaded: make(chan struct{}), routes: map[string]*route{}}
 	in.users.Store(2)
+	in.workers.Store(&version.Workers)
 	e.instances[version.Job] = in
 	ctx, in.abort = context.WithTimeout(trace.ContextWithSpan(e.conn.Context(), trace.SpanFromContext(ctx)), initTime)
 	e.background.Go(func() {
@@ -126,7 +130,9 @@ func (e *Executor) initialise(ctx context.Context, in *instance) (err error) {
 
 // prepare gets a call's plan and makes it runnable.
 func (e *Executor) prepare(ctx context.Context, in *instance, call *wire.Signature) (*graph.Plan, *interp.Runner, error) {
-	plan, err := e.pipeline.plan(ctx, 0, in.version.PlanRequest(call))
+	request := in.version.PlanRequest(call)
+	request.Workers = in.workers.Load().Ops
+	plan, err := e.pipeline.plan(ctx, 0, request)
 	if err != nil {
 		return nil, nil, err
 	}

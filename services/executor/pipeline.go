@@ -65,7 +65,9 @@ func (p *pipeline) obtain(ctx context.Context, channel wire.Channel, request wir
 
 func (p *pipeline) Compute(ctx context.Context, channel int, key string, args []*tensor.Tensor) ([]*tensor.Tensor, error) {
 	var result wire.HostResult
-	request := bus.Request{Channel: &wire.Channel{Listener: wire.Host, Number: channel}, Patience: bus.Patience}
+	request := bus.Request{
+		Channel: &wire.Channel{Listener: wire.Host, Number: channel}, Listener: "host executor", RollCall: wire.RollCall(wire.Host), Patience: bus.Patience,
+	}
 	err := p.conn.Ask(ctx, request, &wire.HostRequest{Fragment: key, Args: args}, &result)
 	return result.Retvals, err
 }

@@ -40,11 +40,15 @@ func (e *Executor) route(ctx context.Context, in *instance, call *wire.Call) (*r
 		return nil, err
 	}
 	r = &route{inputs: given}
+	workers := in.workers.Load()
 	if r.plan, r.runner, err = e.prepare(ctx, in, resolved); err != nil {
 		return nil, in.manifest.ExplainInputs(call, resolved, err)
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if workers != in.workers.Load() { // the plan is good for this call, which came before the change
+		return r, nil
+	}
 	for victim := range in.routes { // any will do: its plan is still in the store
 		if len(in.routes) < maxRoutes {
 			break

@@ -49,7 +49,7 @@ type (
 )
 
 // Effects says what an op does besides computing its outputs from its inputs.
-type Effects uint8
+type Effects uint16
 
 // The effects. An op with any but Checks runs on the executor that holds the call.
 const (
@@ -67,6 +67,8 @@ const (
 	Checks
 	// Blocks means that it waits for another node of the same call, to which no edge joins it.
 	Blocks
+	// External means that it changes something outside Trestle, so must not be repeated.
+	External
 )
 
 // Traits are facts about an op that the clusterer relies on.
@@ -100,6 +102,8 @@ type Op struct {
 	Inputs  []graph.Arg
 	Outputs []graph.Arg
 	Attrs   []AttrSpec
+	// Worker is set if users' own processes compute the op.
+	Worker *graph.WorkerOp
 }
 
 // Has reports whether the op has any of the traits.

@@ -1,0 +1,120 @@
+package clusterer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/cluster"
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/ops"
+	"github.com/trestle-ml/trestle/pkg/ops/worker"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// maxRegistration bounds an op's encoding, since the registry and each model that uses the op hold a copy.
+const maxRegistration = 4 << 10
+
+// register records a worker's op. It answers once every loaded model that names the op has been planned with it.
+func (c *clusterer) register(ctx context.Context, message *bus.Message) (wire.Answer, error) {
+	var registration wire.Registration
+	if err := wire.Decode(message.Body, &registration); err != nil {
+		return nil, err
+	}
+	op, err := workerOp(&registration)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.store.UpdateRegistry(ctx, func(r *wire.Registry) { r.Apply(&registration, op) }); err != nil {
+		return nil, err
+	}
+	models, err := c.store.Models(ctx)
+	for _, model := range models {
+		for _, version := range model.Versions {
+			if err == nil && slices.Contains(version.Workers.Keys, op.Key) {
+				err = c.followRegistry(ctx, model.Name, version.Job)
+			}
+		}
+	}
+	listener := wire.WorkerListener(&op)
+	return &wire.Registered{Subject: wire.Channels(listener), RollCall: wire.RollCall(listener), Queue: wire.WorkerQueue}, err
+}
+
+func workerOp(r *wire.Registration) (op graph.WorkerOp, err error) {
+	op = graph.WorkerOp{Signature: r.Signature, Stateful: r.Stateful, Shapes: r.Shapes, Model: r.Model}
+	if op.Key, err = worker.Check(&op, r.Token); err != nil {
+		return op, err
+	}
+	if ops.Lookup(op.Key) != nil {
+		return op, status.Invalidf("Trestle has an op named %s already", op.Key)
+	}
+	encoded, err := codec.Marshal(&op)
+	if len(encoded) > maxRegistration {
+		return op, status.Errorf(status.ResourceExhausted, "a registration can take %d bytes, and this one takes %d", maxRegistration, len(encoded))
+	}
+	const shown = 50 // the name is only for whoever watches the bus
+	name := cmp.Or(r.Token, op.Key)
+	op.Address = wire.Escape(name[:min(len(name), shown)]) + "-" + codec.Hash(encoded)[:12]
+	return op, err
+}
+
+// workersFor returns what the registry now has for the keys of a model.
+func (c *clusterer) workersFor(ctx context.Context, model string, keys []string) ([]graph.WorkerOp, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	registry, err := c.store.Registry(ctx)
+	return registry.For(model, keys), err
+}
+
+// followRegistry brings a version's worker ops up to date. It reads the registry after the record that it
+// then replaces, so of two that race, the one with the older registry cannot write last.
+func (c *clusterer) followRegistry(ctx context.Context, name, job string) error {
+	var failure error
+	_, err := c.store.Update(ctx, name, func(model *wire.Model) bool {
+		version := model.Job(job)
+		if version == nil || version.State == wire.Failed {
+			return false
+		}
+		var current []graph.WorkerOp
+		current, failure = c.workersFor(ctx, name, version.Workers.Keys)
+		if failure != nil || slices.EqualFunc(current, version.Workers.Ops, func(a, b graph.WorkerOp) bool { return a.Address == b.Address }) {
+			return false
+		}
+		version.Workers.Ops = current
+		version.Workers.Revision++
+		failure = c.replan(ctx, version)
+		return failure == nil
+	})
+	return errors.Join(err, failure)
+}
+
+// replan works out again which of a version's ops are missing, and which of its signatures cannot be planned.
+func (c *clusterer) replan(ctx context.Context, version *wire.Version) error {
+	manifest, err := store.Load[wire.Manifest](ctx, c.store, version.Manifest)
+	if err != nil {
+		return err
+	}
+	loadGraph := c.graphLoader(ctx, version.Graph)
+	g, err := loadGraph()
+	if err != nil {
+		return err
+	}
+	version.Unsupported = cluster.Unsupported(g, version.Workers.Ops...)
+	version.Warnings = slices.DeleteFunc(version.Warnings, func(w wire.Warning) bool { return w.Error.Stage == wire.Clusterer })
+	for _, call := range manifest.Signatures {
+		_, err := c.plan(ctx, version.PlanRequest(&call), loadGraph)
+		if ctx.Err() != nil || status.CodeOf(err).Retryable() {
+			return errors.Join(err, ctx.Err())
+		}
+		if err != nil {
+			version.Warn(call.Name, status.From(err).InStage(wire.Clusterer))
+		}
+	}
+	return nil
+}
