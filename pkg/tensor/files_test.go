@@ -85,6 +85,15 @@ func TestJSONAsPeopleWriteIt(t *testing.T) {
 	}
 }
 
+func TestJSONFilesMayBeAnnotated(t *testing.T) {
+	got, err := ReadJSON(strings.NewReader(`// one
+		{"x": {"values": [1/* two */, 2,], "later": {"a": [null, "//"]}}, # three
+		} // four`))
+	if err != nil || !identical(got["x"], Vector[int64](1, 2)) {
+		t.Errorf("got %v (%v)", got, err)
+	}
+}
+
 func TestJSONRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		`[1]`:                       "maps names to tensors",
@@ -98,7 +107,7 @@ func TestJSONRefusals(t *testing.T) {
 		`{"x": 1} 2`:                "the end of the JSON",
 		`{"x": "a`:                  "closing quote",
 		"{\"x\": \"\xe9\"}":         "not UTF-8",
-		`{"x": {"value": 1}}`:       `the key "value"`,
+		`{"x": {"value": 1}}`:       `needs "values"`,
 		`{"x": {"dtype": "float"}}`: "unknown element type",
 		`{"x": {"dtype": "int8", "values": [128]}}`:                 "value 0 is 128",
 		`{"x": {"dtype": "int32", "values": [1.5]}}`:                "value 0 is 1.5",

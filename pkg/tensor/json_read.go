@@ -27,13 +27,13 @@ func (t *Tensor) UnmarshalJSON(data []byte) error {
 	return s.end()
 }
 
-// ReadJSON reads an object that maps names to tensors, in UTF-8 or UTF-16.
+// ReadJSON reads an object that maps names to tensors, in UTF-8 or UTF-16. It may have comments.
 func ReadJSON(r io.Reader) (map[string]*Tensor, error) {
 	data, err := io.ReadAll(r)
 	if err != nil {
 		return nil, err
 	}
-	s, tensors := &scanner{data: textfile.ToUTF8(data)}, map[string]*Tensor{}
+	s, tensors := &scanner{data: textfile.ToUTF8(data), comments: true}, map[string]*Tensor{}
 	if s.peek() != '{' {
 		return nil, s.unexpected(`an object that maps names to tensors, such as {"x": [1, 2]}`)
 	}
@@ -105,8 +105,8 @@ func (s *scanner) member(d *described, key string) error {
 		text, err := s.base64()
 		d.values = &nested{shape: Shape{}, leaves: []leaf{{text, true}}}
 		return err
-	default:
-		return s.errorf(`a tensor has "dtype", "shape" and "values", got the key %q`, key)
+	default: // a note, or a field of a later release
+		return s.skip(0)
 	}
 }
 

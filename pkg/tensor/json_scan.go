@@ -11,10 +11,12 @@ import (
 )
 
 // scanner reads JSON. It stands in for encoding/json, which boxes every number of a nested list,
-// and refuses the bare NaN and Infinity that Python writes.
+// and refuses the bare NaN and Infinity that Python writes and the trailing commas that people leave.
 type scanner struct {
 	data []byte
 	at   int
+	// comments is set for a file, which a person may have annotated with //, /* */ or #.
+	comments bool
 }
 
 // leaf is one element of a tensor, before its type is known.
@@ -38,12 +40,27 @@ func (s *scanner) unexpected(want string) error {
 
 // peek skips white space and returns the next byte, or 0 at the end.
 func (s *scanner) peek() byte {
-	for ; s.at < len(s.data); s.at++ {
-		if c := s.data[s.at]; c != ' ' && c != '\n' && c != '\r' && c != '\t' {
+	for s.at < len(s.data) {
+		switch c := s.data[s.at]; {
+		case c == ' ' || c == '\n' || c == '\r' || c == '\t':
+			s.at++
+		case c != '/' && c != '#' || !s.comments || !s.skipComment():
 			return c
 		}
 	}
 	return 0
+}
+
+func (s *scanner) skipComment() bool {
+	rest, closing := s.data[s.at:], "\n"
+	if bytes.HasPrefix(rest, []byte("/*")) {
+		closing = "*/"
+	} else if rest[0] != '#' && !bytes.HasPrefix(rest, []byte("//")) {
+		return false
+	}
+	_, after, _ := bytes.Cut(rest, []byte(closing))
+	s.at = len(s.data) - len(after)
+	return true
 }
 
 func (s *scanner) accept(c byte) bool {
@@ -66,12 +83,12 @@ func (s *scanner) sequence(opening, closing byte, item func() error) error {
 	if !s.accept(opening) {
 		return s.unexpected(string(opening))
 	}
-	for first := true; !s.accept(closing); first = false {
-		if !first && !s.accept(',') {
-			return s.unexpected("a comma or " + string(closing))
-		}
+	for !s.accept(closing) {
 		if err := item(); err != nil {
 			return err
+		}
+		if !s.accept(',') && s.peek() != closing {
+			return s.unexpected("a comma or " + string(closing))
 		}
 	}
 	return nil
@@ -152,13 +169,28 @@ func (s *scanner) leaf() (leaf, error) {
 		return value, err
 	}
 	start := s.at
-	for s.at < len(s.data) && s.data[s.at] > ' ' && strings.IndexByte(`,[]{}":`, s.data[s.at]) < 0 {
+	for s.at < len(s.data) && s.data[s.at] > ' ' && strings.IndexByte(`,[]{}":/#`, s.data[s.at]) < 0 {
 		s.at++
 	}
 	if s.at == start {
 		return leaf{}, s.unexpected("a value")
 	}
 	return leaf{text: s.data[start:s.at]}, nil
+}
+
+// skip passes over any value.
+func (s *scanner) skip(depth int) error {
+	switch c := s.peek(); {
+	case depth > maxRank:
+		return s.errorf("values are nested more than %d deep", maxRank)
+	case c == '[':
+		return s.sequence('[', ']', func() error { return s.skip(depth + 1) })
+	case c == '{':
+		return s.object(func(string) error { return s.skip(depth + 1) })
+	default:
+		_, err := s.leaf()
+		return err
+	}
 }
 
 // nested is a value or a nested list of them, flattened.
