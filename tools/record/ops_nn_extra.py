@@ -69,6 +69,8 @@ def pools() -> None:
         extra("AvgPoolGrad", **{name: call(list(x.shape), dy, **attrs)})
     x, attrs = distinct(1, 2, 4, 4), first("VALID", (2, 2), ksize=(2, 2))
     extra("MaxPoolGrad", channels_first=call(x, rand(1, 2, 2, 2), rand(1, 2, 2, 2), **attrs).via_xla())
+    holes = f32([np.nan, 1, 2, np.nan, np.nan, np.nan, -np.inf, -np.inf]).reshape(1, 1, 8, 1)
+    extra("MaxPool", nan_is_lost=call(holes, ksize=[1, 1, 2, 1], strides=[1, 1, 2, 1], padding="VALID"))
     extra("MaxPool", across_channels=call(rand(1, 2, 2, 6), ksize=[1, 1, 1, 3], strides=[1, 1, 1, 3], padding="VALID"))
 
 

@@ -23,12 +23,12 @@ type activation struct {
 var activations = []activation{{
 	name: "Relu", attrs: "T: reals|qint8", saved: "features",
 	forward:  func(x *hlo.Value, _ float64) *hlo.Value { return x.Max(x.Scalar(0)) },
-	backward: func(dy, x *hlo.Value, _ float64) *hlo.Value { return x.Gt(x.Scalar(0)).Select(dy, dy.Scalar(0)) },
+	backward: func(dy, x *hlo.Value, _ float64) *hlo.Value { return dy.Mul(x.Gt(x.Scalar(0)).Convert(dy.DType)) },
 }, {
 	name: "Relu6", attrs: "T: reals", saved: "features",
 	forward: func(x *hlo.Value, _ float64) *hlo.Value { return relu6(x) },
 	backward: func(dy, x *hlo.Value, _ float64) *hlo.Value {
-		return x.Gt(x.Scalar(0)).And(x.Lt(x.Scalar(6))).Select(dy, dy.Scalar(0))
+		return dy.Mul(x.Gt(x.Scalar(0)).And(x.Lt(x.Scalar(6))).Convert(dy.DType))
 	},
 }, {
 	name: "LeakyRelu", attrs: "T: floats = float32, alpha: float = 0.2", saved: "features",

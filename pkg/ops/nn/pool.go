@@ -94,7 +94,13 @@ func maxPool(c *op.Lowering, s *window.Sliding) ([]*hlo.Value, error) {
 			return nil, status.Invalidf("paddings %v and %v must be smaller than the window %v", s.Low, s.High, s.Sizes)
 		}
 	}
-	return op.One(c.In[0].ReduceWindow(hlo.Maximum, s.Window))
+	x := c.In[0]
+	if x.DType.IsFloat() {
+		// TensorFlow starts each window from the lowest finite number, and a NaN never displaces anything.
+		floor := emit.Limit(hlo.Maximum, x)
+		x = x.Gt(floor).Select(x, floor)
+	}
+	return op.One(x.ReduceWindow(hlo.Maximum, s.Window))
 }
 
 func lowest(x *hlo.Value) *hlo.Value { return x.Builder().Constant(hlo.Identity(hlo.Maximum, x.DType)) }
