@@ -24,7 +24,7 @@ func TestTheBuilderInfersShapes(t *testing.T) {
 		"int32[2,2,8]":   x.Convolve(ints(b, 2, 2, 8), hlo.Window{}, 2, 1),
 		"uint8[2,3,4,4]": x.Bitcast(tensor.Uint8),
 	} {
-		if v.Type.String() != want {
+		if v.String() != want {
 			t.Errorf("%v gives %v, want %s (error %v)", v.Op, v.Type, want, b.Err())
 		}
 	}

@@ -67,7 +67,7 @@ func (p *printer) block(b *Block, steady []bool, indent string) {
 
 // describe returns a value's annotations and type.
 func describe(v *Value) string {
-	typeText := v.Type.String()
+	typeText := v.String()
 	if v.Op.IsTuple() {
 		typeText = "(" + strings.Join(each(v.Types, Type.String), ", ") + ")"
 	}
