@@ -79,12 +79,7 @@ func isTile(v *hlo.Value) bool {
 
 // asItIs makes a fusion of an instruction whose kernel takes the operands as they lie.
 func (t *tiler) asItIs(v *hlo.Value) *hlo.Value {
-	return t.fuse(func(params []*hlo.Value) *hlo.Value { return copyWith(t.Builder, v, params) }, v.Operands...)
-}
-
-// copyWith emits an instruction like v on other operands.
-func copyWith(b *hlo.Builder, v *hlo.Value, operands []*hlo.Value) *hlo.Value {
-	return b.Emit(&hlo.Value{Op: v.Op, Type: v.Type, Operands: operands, Attrs: v.Attrs, Origin: v.Origin})
+	return t.fuse(func(params []*hlo.Value) *hlo.Value { return t.Emit(withOperands(v, params...)) }, v.Operands...)
 }
 
 // panels lays out a stack of matrices [batch, depth, columns] that the given number of rows will multiply.
@@ -102,15 +97,7 @@ func (t *tiler) panels(stack *hlo.Value, rows int, areWeights bool) *hlo.Value {
 // reordered is Transpose that sees through a transpose of its operand.
 func reordered(v *hlo.Value, order ...int) *hlo.Value {
 	if v.Op == hlo.Transpose {
-		return v.Operands[0].Transpose(picked(v.Dims, order)...)
+		return v.Operands[0].Transpose(hlo.Pick(v.Dims, order)...)
 	}
 	return v.Transpose(order...)
-}
-
-func picked(list, dims []int) tensor.Shape {
-	chosen := make(tensor.Shape, len(dims))
-	for i, dim := range dims {
-		chosen[i] = list[dim]
-	}
-	return chosen
 }

@@ -21,8 +21,8 @@ func partsOf(dot *hlo.Value) dotParts {
 	d := dotParts{DotDims: dot.Dot, left: dot.Operands[0], right: dot.Operands[1]}
 	d.leftFree = hlo.OtherAxes(d.left.Rank(), slices.Concat(d.LeftBatch, d.LeftContract))
 	d.rightFree = hlo.OtherAxes(d.right.Rank(), slices.Concat(d.RightBatch, d.RightContract))
-	d.batch, d.rows = picked(d.left.Shape, d.LeftBatch).Size(), picked(d.left.Shape, d.leftFree).Size()
-	d.depth, d.columns = picked(d.left.Shape, d.LeftContract).Size(), picked(d.right.Shape, d.rightFree).Size()
+	d.batch, d.rows = hlo.Pick(d.left.Shape, d.LeftBatch).Size(), hlo.Pick(d.left.Shape, d.leftFree).Size()
+	d.depth, d.columns = hlo.Pick(d.left.Shape, d.LeftContract).Size(), hlo.Pick(d.right.Shape, d.rightFree).Size()
 	return d
 }
 
@@ -43,14 +43,47 @@ func turnDot(r *rewriter, v *hlo.Value) *hlo.Value {
 	}
 	d, last := partsOf(v.Operands[0]), v.Rank()-1
 	from := v.Dims[last] - len(d.LeftBatch)
-	if from < 0 || from >= len(d.leftFree) || v.Shape[last] < min(d.columns, shortestRun) || r.steady(d.right) {
+	if from < 0 || from >= len(d.leftFree) || v.Shape[last] < min(d.columns, fullWidth) || r.steady(d.right) {
 		return nil
 	}
 	return reordered(d.turned(), v.Dims...)
 }
 
-// shortestRun is how many columns a tile needs to run at full speed.
-const shortestRun = 16
+// fullWidth is how many columns a tile needs to run at full speed.
+const fullWidth = 16
+
+// inRuns cuts a very long sum into a batch of shorter ones and adds them up, or returns nil. The runs can
+// go to different threads, keep their panels in cache, and lose fewer digits.
+func (d dotParts) inRuns() *hlo.Value {
+	const long, longestRun, shortestRun = 1 << 14, 1 << 12, 1 << 8
+	if len(d.LeftContract) != 1 || d.depth < long {
+		return nil
+	}
+	length := longestRun
+	for length >= shortestRun && d.depth%length != 0 {
+		length--
+	}
+	if length < shortestRun || d.depth/length*d.batch*d.rows*d.columns > maxPartialSums {
+		return nil
+	}
+	cut := func(v *hlo.Value, batch []int, dim int) (_ *hlo.Value, batchDims, contract []int) {
+		batchDims = []int{dim}
+		for _, other := range batch {
+			if other > dim {
+				other++
+			}
+			batchDims = append(batchDims, other)
+		}
+		return v.Reshape(slices.Replace(v.Shape.Clone(), dim, dim+1, d.depth/length, length)...), batchDims, []int{dim + 1}
+	}
+	left, leftBatch, leftContract := cut(d.left, d.LeftBatch, d.LeftContract[0])
+	right, rightBatch, rightContract := cut(d.right, d.RightBatch, d.RightContract[0])
+	dims := hlo.DotDims{LeftBatch: leftBatch, RightBatch: rightBatch, LeftContract: leftContract, RightContract: rightContract}
+	return left.DotGeneral(right, dims).Reduce(hlo.Add, 0)
+}
+
+// maxPartialSums is how many results the runs of a long sum may have in all.
+const maxPartialSums = 1 << 21
 
 // betterTurned reports whether a dot is cheaper with its operands exchanged, although its result must then be transposed.
 func (t *tiler) betterTurned(d dotParts) bool {
@@ -74,6 +107,11 @@ func (t *tiler) dot(v *hlo.Value) *hlo.Value {
 	d := partsOf(v)
 	if t.betterTurned(d) {
 		return d.turned()
+	}
+	if d.columns > 1 {
+		if sums := d.inRuns(); sums != nil {
+			return sums
+		}
 	}
 	stack := reordered(d.right, slices.Concat(d.RightBatch, d.RightContract, d.rightFree)...)
 	leftStack := func() *hlo.Value {

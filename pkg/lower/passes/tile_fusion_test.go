@@ -110,6 +110,13 @@ func TestLargeTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 			x, gradient := c.operand(false, 2, 40, 64), c.operand(false, 2, 40, 48)
 			return x.Transpose(2, 1, 0).Convolve(gradient.Transpose(1, 0, 2), hlo.Window{Low: []int{1}, High: []int{1}}, 1, 1)
 		}},
+		{"a long sum", "dot", func(c *tileCase) *hlo.Value {
+			dims := hlo.DotDims{LeftBatch: []int{2}, RightBatch: []int{0}, LeftContract: []int{1}, RightContract: []int{1}}
+			return c.operand(false, 3, 17000, 2).DotGeneral(c.operand(true, 2, 17000, 5), dims)
+		}},
+		{"dilated patches", "winograd", func(c *tileCase) *hlo.Value {
+			return c.convolve(hlo.Window{Sizes: []int{3, 3}, Dilations: []int{2, 3}, Low: []int{2, 3}, High: []int{2, 1}}, []int{15, 13}, 1, 32, 33)
+		}},
 		{"many groups", "convolution+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 20, 20, 64), 3, 16, 64) }},
 		{"blocks of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 3, 45, 39, 12), 3, 1, 9) }},
 		{"one block of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 14, 14, 70), 3, 1, 64) }},
@@ -185,5 +192,17 @@ func TestChainsAgreeWithTheEvaluator(t *testing.T) {
 		if _, kernels := checkTiles(t, seed, (*tileCase).block); len(kernels) != 1 {
 			t.Errorf("case %d ran %v, want one kernel", seed, kernels)
 		}
+	}
+}
+
+func TestVastPaddingIsNotCopied(t *testing.T) {
+	c, far := &tileCase{Builder: hlo.NewBuilder()}, []int{1 << 20, 1 << 20}
+	m, err := c.Finish(c.operand(false, 1, 4, 4, 2).Convolve(c.operand(true, 3, 3, 2, 8), hlo.Window{Dilations: far, Low: far, High: far}, 1, 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.Steady = c.steady
+	if err := chooseTiles(&hlo.Program{Target: "avx2", Module: m}); err != nil || perCall(m) != "convolution" {
+		t.Errorf("a call runs %q (%v), want the convolution as it was", perCall(m), err)
 	}
 }

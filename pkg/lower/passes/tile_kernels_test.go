@@ -53,7 +53,7 @@ func (c *tileCase) tail(v *hlo.Value) *hlo.Value {
 			v = v.Reshape(append(v.Shape[v.Rank()/2:].Clone(), v.Shape[:v.Rank()/2].Size())...)
 		default:
 			dims := slices.DeleteFunc(hlo.Axes(v.Rank()), func(int) bool { return c.sometimes() })
-			v = v.Add(c.operand(false, picked(v.Shape, dims)...).BroadcastInDim(v.Shape, dims...))
+			v = v.Add(c.operand(false, hlo.Pick(v.Shape, dims)...).BroadcastInDim(v.Shape, dims...))
 		}
 	}
 	return v

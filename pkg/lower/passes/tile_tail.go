@@ -143,7 +143,7 @@ func (c *tailCopier) copy(v *hlo.Value) {
 		}
 		operands[i] = c.copies[operand]
 	}
-	c.copies[v] = copyWith(c.Builder, v, operands)
+	c.copies[v] = c.Emit(withOperands(v, operands...))
 }
 
 // spreads reports whether v is a single constant or a broadcast, which a tail need not have stored.

@@ -129,3 +129,5 @@ func holds(m *hlo.Module, wanted func(*hlo.Value) bool) (found bool) {
 	m.Main.Walk(func(v *hlo.Value) { found = found || wanted(v) })
 	return found
 }
+
+func ceilDiv(n, by int) int { return (n + by - 1) / by }

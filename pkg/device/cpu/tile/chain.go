@@ -105,7 +105,7 @@ func (ch *chain) names() (names []string) {
 	if ch.before != nil {
 		names = append(names, ch.before.name)
 	}
-	names = append(names, ch.window.name())
+	names = append(names, ch.name())
 	if ch.after != nil {
 		names = append(names, ch.after.name)
 	}

@@ -9,6 +9,7 @@
 package tile
 
 import (
+	"crypto/sha256"
 	"runtime"
 	"slices"
 	"unsafe"
@@ -60,15 +61,23 @@ func Accepts(isa *vector.ISA, region *hlo.Block) bool { return choose(isa, regio
 type Generator struct {
 	isa *vector.ISA
 	jit.Library
+	// made holds the kernels by the fingerprint of their fusion, since networks repeat their layers.
+	made map[[sha256.Size]byte]*kernel.Kernel
 }
 
 // NewGenerator returns a generator for this processor's instruction set.
-func NewGenerator(isa *vector.ISA) *Generator { return &Generator{isa: isa} }
+func NewGenerator(isa *vector.ISA) *Generator {
+	return &Generator{isa: isa, made: map[[sha256.Size]byte]*kernel.Kernel{}}
+}
 
 // Generate returns the kernel for a tile fusion, and declines anything else.
 func (g *Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
 	if v.Op != hlo.Fusion || v.Text != Kind {
 		return nil, nil
+	}
+	key, err := v.Fingerprint()
+	if err != nil || g.made[key] != nil {
+		return g.made[key], err
 	}
 	chosen := choose(g.isa, v.Regions[0])
 	if chosen == nil {
@@ -76,9 +85,9 @@ func (g *Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
 	}
 	c := &compiler{isa: g.isa, library: &g.Library, threads: runtime.GOMAXPROCS(0)}
 	if k := chosen.build(c); !c.failed {
-		return k, nil
+		g.made[key] = k
 	}
-	return nil, nil
+	return g.made[key], nil
 }
 
 // compiler makes the functions of one kernel.

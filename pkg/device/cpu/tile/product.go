@@ -62,15 +62,7 @@ func stridedParameter(v *hlo.Value) (*hlo.Value, []int) {
 	if v.Op != hlo.Transpose || v.Operands[0].Op != hlo.Parameter {
 		return nil, nil
 	}
-	return v.Operands[0], pick(rowMajor(v.Operands[0].Shape), v.Dims)
-}
-
-func pick(list, dims []int) []int {
-	picked := make([]int, len(dims))
-	for i, dim := range dims {
-		picked[i] = list[dim]
-	}
-	return picked
+	return v.Operands[0], hlo.Pick(rowMajor(v.Operands[0].Shape), v.Dims)
 }
 
 // readDot wants the right operand's dimensions in the order of a stack: batch, contracting, free.
@@ -80,7 +72,7 @@ func readDot(p *product, dot *hlo.Value, strides []int) (weights *hlo.Value, t t
 	if !slices.Equal(paired, hlo.Axes(len(paired))) {
 		return nil, t
 	}
-	along := func(dims []int) layout { return strided(pick(left.Shape, dims), pick(strides, dims)) }
+	along := func(dims []int) layout { return strided(hlo.Pick(left.Shape, dims), hlo.Pick(strides, dims)) }
 	batches, rows := along(dims.LeftBatch), along(hlo.OtherAxes(left.Rank(), slices.Concat(dims.LeftBatch, dims.LeftContract)))
 	p.name, p.batches, p.columns, p.depth = "dot", batches.size(), right.Shape[len(paired):].Size(), along(dims.LeftContract)
 	t.source = slices.Concat(batches, rows, layout{{p.columns, 0}})
