@@ -83,13 +83,14 @@ func (g *globals) printTrace(what, id string) {
 
 // loadFlags are the choices that apply when a model is given as a path.
 type loadFlags struct {
-	tags, host []string
-	timeout    time.Duration
+	tags, host, libraries []string
+	timeout               time.Duration
 }
 
 func (l *loadFlags) register(flags *pflag.FlagSet, timeout time.Duration) {
 	flags.StringSliceVar(&l.tags, "tags", nil, "the tags `A,B` of the SavedModel's graph to use (default serve)")
 	flags.StringArrayVar(&l.host, "host", nil, "run the nodes or op types that match `PATTERN` on the host, uncompiled (repeatable)")
+	flags.StringArrayVar(&l.libraries, "library", nil, "a function library `FILE` that defines ops which Trestle lacks (repeatable)")
 	flags.DurationVar(&l.timeout, "timeout", timeout, "how long to wait for the load, and for each call; 0 waits as long as it takes")
 }
 
@@ -106,7 +107,11 @@ func (l *loadFlags) submit(ctx context.Context, load func(context.Context, clien
 	defer cancel()
 	bar := newProgressBar()
 	defer bar.clear()
-	return load(ctx, client.LoadOptions{Tags: l.tags, Host: l.host, Progress: bar.update})
+	options := client.LoadOptions{Tags: l.tags, Host: l.host, Progress: bar.update}
+	for _, path := range l.libraries {
+		options.Libraries = append(options.Libraries, client.Path(path))
+	}
+	return load(ctx, options)
 }
 
 func (s *session) load(ctx context.Context, name, path string, flags *loadFlags) (*client.Model, error) {
@@ -131,8 +136,8 @@ func (s *session) isName(ctx context.Context, argument string, flags *loadFlags)
 			return false, nil //nolint:nilerr // if the deployment is at fault, loading the path says so
 		}
 	}
-	if len(flags.tags)+len(flags.host) > 0 {
-		return false, usagef("--tags and --host apply when a model is loaded, and %q is not a path", argument)
+	if len(flags.tags)+len(flags.host)+len(flags.libraries) > 0 {
+		return false, usagef("--tags, --host and --library apply when a model is loaded, and %q is not a path", argument)
 	}
 	return true, nil
 }

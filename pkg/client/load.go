@@ -2,10 +2,12 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"io/fs"
+	"strconv"
 	"time"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
@@ -54,6 +56,9 @@ type LoadOptions struct {
 	Tags []string
 	// Host lists patterns of node names and op types that are to run on the host, uncompiled.
 	Host []string
+	// Libraries are files of functions that define, in terms of known ops, those that Trestle lacks. Each is a FunctionDefLibrary
+	// or a GraphDef that holds one, binary or text. A name that several define goes to the model, or else the first.
+	Libraries []Source
 	// Progress, if set, is told how the load is going, on the goroutine that called Load.
 	Progress func(Progress)
 }
@@ -112,19 +117,42 @@ func (c *Client) load(ctx context.Context, name string, source Source, options L
 	if err != nil {
 		return nil, err
 	}
+	libraries, err := libraryFiles(options.Libraries)
+	if err != nil {
+		return nil, err
+	}
 	s, err := c.openStore(ctx)
 	if err != nil {
 		return nil, err
 	}
 	submission := &wire.Submission{Model: name, Job: wire.NewToken(), Tags: options.Tags, Host: options.Host}
-	if submission.Files, err = upload(ctx, s, files, options.Progress); err != nil {
+	uploaded, err := upload(ctx, s, append(files, libraries...), options.Progress)
+	if err != nil {
 		return nil, err
 	}
+	submission.Files, submission.Libraries = uploaded[:len(files)], uploaded[len(files):]
 	record, err := c.submit(ctx, s, submission, options.Progress)
 	if err != nil {
 		return nil, err
 	}
 	return describe(ctx, s, record, record.Job(submission.Job))
+}
+
+func libraryFiles(libraries []Source) (files []sourceFile, err error) {
+	for i, library := range libraries {
+		var found []sourceFile
+		if library.list != nil {
+			if found, err = library.list(); err != nil {
+				return nil, err
+			}
+		}
+		if len(found) != 1 {
+			return nil, status.Invalidf("a library must be one file, and number %d has %d", i+1, len(found))
+		}
+		found[0].name = cmp.Or(found[0].name, "number "+strconv.Itoa(i+1))
+		files = append(files, found[0])
+	}
+	return files, nil
 }
 
 // submit sends a submission and waits for its version to settle. The intake queue does not acknowledge, so

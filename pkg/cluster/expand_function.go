@@ -29,12 +29,7 @@ func (e *expander) open(outer *scope, caller *node, function *graph.Function, gi
 	if e.indexes[function] == nil {
 		e.indexes[function] = indexNodes(function.Nodes)
 	}
-	attrs := given
-	for _, fallback := range function.Defaults {
-		if !attrs.Has(fallback.Name) {
-			attrs = attrs.With(fallback)
-		}
-	}
+	attrs := function.WithDefaults(given)
 	c := &callee{scope: &scope{
 		saved: e.indexes[function], made: map[string]*instance{}, home: home, function: function, attrs: attrs,
 		prefix: caller.name + "/" + label, marks: caller.marks.with(function.Attrs), depth: outer.depth + 1,

@@ -92,6 +92,16 @@ type Function struct {
 	Gradient string
 }
 
+// WithDefaults returns a caller's attributes, with the defaults of those that it left out.
+func (f *Function) WithDefaults(given Attrs) Attrs {
+	for _, fallback := range f.Defaults {
+		if !given.Has(fallback.Name) {
+			given = given.With(fallback)
+		}
+	}
+	return given
+}
+
 // Arg is a named input or output of an op or a function: one tensor, or a list of them.
 type Arg struct {
 	Name string

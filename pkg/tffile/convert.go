@@ -36,7 +36,16 @@ func (c *converter) graph(def *tfproto.Graph) (*graph.Graph, error) {
 	if g.Producer <= lastLooseShapeVersion {
 		loosenPlaceholders(g.Nodes)
 	}
-	for _, function := range def.GetLibrary().GetFunction() {
+	if g.Functions, err = c.library(def.GetLibrary()); err != nil {
+		return nil, err
+	}
+	return g, c.link(g)
+}
+
+// library returns functions sorted by name.
+func (c *converter) library(def *tfproto.Library) ([]graph.Function, error) {
+	var g graph.Graph
+	for _, function := range def.GetFunction() {
 		converted, err := c.function(function)
 		if err != nil {
 			return nil, err
@@ -45,12 +54,12 @@ func (c *converter) graph(def *tfproto.Graph) (*graph.Graph, error) {
 	}
 	// Merged libraries repeat functions.
 	g.Functions = sortedUnique(g.Functions, func(f *graph.Function) string { return f.Name })
-	for _, gradient := range def.GetLibrary().GetGradient() {
+	for _, gradient := range def.GetGradient() {
 		if function := g.Function(gradient.GetFunctionName()); function != nil {
 			function.Gradient = gradient.GetGradientFunc()
 		}
 	}
-	return g, nil
+	return g.Functions, nil
 }
 
 // sortedUnique sorts by name and keeps the last of equal names, as a protobuf map does.

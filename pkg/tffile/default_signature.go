@@ -167,7 +167,7 @@ func outputTypes(g *graph.Graph, n *graph.Node) []tensor.DType {
 			return bound.OutTypes
 		}
 	} else if function := g.Function(n.Op); function != nil {
-		if types, err := op.ArgTypes(function.Outputs, n.Attrs); err == nil {
+		if types, err := op.ArgTypes(function.Outputs, function.WithDefaults(n.Attrs)); err == nil {
 			return types
 		}
 	}

@@ -35,6 +35,8 @@ type File struct {
 type Options struct {
 	// Tags choose a SavedModel's MetaGraph. With none it is the one tagged "serve".
 	Tags []string
+	// Libraries hold functions that define ops which Trestle lacks. Their names are only for errors.
+	Libraries []File
 	// Derive stores content that lies raw in no file, such as what was compressed or written as text. It is required.
 	Derive func(ctx context.Context, content io.Reader) (Blob, error)
 	Limits Limits

@@ -13,6 +13,8 @@ type Submission struct {
 	Job   string   `msgpack:"job"`
 	Files []File   `msgpack:"files"`
 	Tags  []string `msgpack:"tags"`
+	// Libraries hold functions that define ops which Trestle lacks. Their paths are only for errors.
+	Libraries []File `msgpack:"libraries"`
 	// Host lists patterns of node names and op types that are kept off the device.
 	Host []string `msgpack:"host"`
 	// Call is made as soon as the model is ready.

@@ -37,7 +37,15 @@ func (im *importer) convert(ctx context.Context, s *submission) (keys artefacts,
 		named = append(named, tffile.File{Name: file.Path, Blob: blob})
 		manifest.FileBytes += blob.Size
 	}
-	g, err := tffile.Import(ctx, named, tffile.Options{Tags: s.Tags, Derive: files.derive})
+	var libraries []tffile.File
+	for _, file := range s.Libraries {
+		blob, err := files.open(ctx, file, true)
+		if err != nil {
+			return keys, err
+		}
+		libraries = append(libraries, tffile.File{Name: file.Path, Blob: blob})
+	}
+	g, err := tffile.Import(ctx, named, tffile.Options{Tags: s.Tags, Libraries: libraries, Derive: files.derive})
 	if err != nil {
 		return keys, err
 	}

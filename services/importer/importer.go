@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/trestle-ml/trestle/internal/codec"
@@ -146,7 +147,7 @@ func (im *importer) fail(ctx context.Context, message *bus.Message, cause *statu
 
 // tidy removes the uploads that no graph reads from: archives, and second copies of what the store already had.
 func (im *importer) tidy(ctx context.Context, s *submission) {
-	for _, file := range s.Files {
+	for _, file := range slices.Concat(s.Files, s.Libraries) {
 		if file.Object != "" {
 			im.store.Discard(ctx, file.Object)
 		}
