@@ -70,15 +70,16 @@ func (r *Request) silenceLimit(hasPulsed bool) time.Duration {
 // Ask sends a message and decodes the reply into answer. An error in the reply is returned as the error.
 // A request that may have been started is never sent again, unless it is on a channel.
 func (c *Conn) Ask(ctx context.Context, request Request, message wire.Message, answer wire.Answer) error {
-	body, err := wire.Msgpack.Encode(message)
-	if err != nil {
+	body := buffers.Get().(*buffer)
+	defer c.recycle(body)
+	if err := body.encode(wire.Msgpack, message); err != nil {
 		return err
 	}
 	var final error
-	err = Retry(ctx, request.Patience, func() error {
-		reply, err := c.exchange(ctx, request, body)
+	err := Retry(ctx, request.Patience, func() error {
+		reply, err := c.exchange(ctx, request, body.bytes)
 		for silences := 1; errors.Is(err, errSilent) && silences < request.attempts(); silences++ {
-			reply, err = c.exchange(ctx, request, body)
+			reply, err = c.exchange(ctx, request, body.bytes)
 		}
 		if errors.Is(err, errSilent) {
 			final = err

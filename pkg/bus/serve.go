@@ -143,15 +143,16 @@ func (p *pool) answer(request *nats.Msg) {
 		}
 		defer Every(pulseInterval, pulse)()
 	}
-	var body []byte
+	body := buffers.Get().(*buffer)
+	defer c.recycle(body)
 	answer, err := p.handle(ctx, request, message)
 	if err == nil {
-		body, err = encodeAnswer(ctx, message.Encoding, answer)
+		err = encodeAnswer(ctx, body, message.Encoding, answer)
 	}
 	if err != nil {
-		body, _ = encodeAnswer(ctx, message.Encoding, &wire.Reply{Error: c.report(ctx, err)}) // it holds only text
+		_ = encodeAnswer(ctx, body, message.Encoding, &wire.Reply{Error: c.report(ctx, err)}) // it holds only text
 	}
-	if _, unsent := c.send(&nats.Msg{Subject: request.Reply, Data: body}, &c.offers); unsent != nil {
+	if _, unsent := c.send(&nats.Msg{Subject: request.Reply, Data: body.bytes}, &c.offers); unsent != nil {
 		c.Logger.Warn("could not answer", "subject", request.Subject, "error", unsent)
 	}
 	span.End(processing, err)
@@ -183,12 +184,12 @@ func (p *pool) handle(ctx context.Context, request *nats.Msg, message *Message) 
 	return p.Handle(ctx, message)
 }
 
-func encodeAnswer(ctx context.Context, encoding wire.Encoding, answer wire.Answer) (body []byte, err error) {
+func encodeAnswer(ctx context.Context, into *buffer, encoding wire.Encoding, answer wire.Answer) (err error) {
 	defer status.Recover(&err)
 	if outcome := answer.Outcome(); outcome.TraceID == "" {
 		outcome.TraceID = telemetry.TraceID(ctx)
 	}
-	return encoding.Encode(answer)
+	return into.encode(encoding, answer)
 }
 
 // report returns an error as others will see it, and logs it if it is Trestle's fault.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -101,8 +102,13 @@ func (l *serverLog) Fatalf(format string, args ...any) {
 	l.fatal = fmt.Errorf(format, args...)
 }
 
+func (l *serverLog) Warnf(format string, args ...any) {
+	if !strings.HasPrefix(format, "Maximum payloads") { // that is our choice, and not one that the user can change
+		l.logger.Warn(fmt.Sprintf(format, args...))
+	}
+}
+
 func (l *serverLog) Errorf(format string, args ...any)  { l.logger.Error(fmt.Sprintf(format, args...)) }
-func (l *serverLog) Warnf(format string, args ...any)   { l.logger.Warn(fmt.Sprintf(format, args...)) }
 func (l *serverLog) Noticef(format string, args ...any) { l.logger.Debug(fmt.Sprintf(format, args...)) }
 func (l *serverLog) Debugf(string, ...any)              {}
 func (l *serverLog) Tracef(string, ...any)              {}

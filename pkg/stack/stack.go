@@ -119,7 +119,11 @@ func (s *Stack) start(ctx context.Context) (err error) {
 		if s.server, err = startServer(config.Listen, config.DataDir, config.Logger); err != nil {
 			return err
 		}
-		config.NATS = []nats.Option{nats.InProcessServer(s.server)}
+		config.NATS = []nats.Option{
+			nats.InProcessServer(s.server),
+			// A write to the pipe is only a copy, so it needs no deadline and gains nothing from waiting for others.
+			nats.FlusherTimeout(0), nats.WriteBufferSize(1),
+		}
 	}
 	for _, service := range Services() {
 		if len(config.Services) == 0 || slices.Contains(config.Services, service) {

@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/trestle-ml/trestle/internal/bustest"
@@ -117,10 +116,10 @@ func BenchmarkCall(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			c, ctx := start(b, stack.Config{}).Client(), b.Context()
 			// Only the first element comes back, as an image model's reply is small too.
-			load(b, c, "m", append(bustest.Scale(2, length), strings.ReplaceAll(`
-				node { name: "zero" op: "Const" attr { key: "dtype" INT } attr { key: "value" value { tensor { dtype: DT_INT32 int_val: 0 } } } }
-				node { name: "first" op: "Gather" input: "y" input: "zero" attr { key: "Tindices" INT } attr { key: "Tparams" value { type: DT_FLOAT } } }`,
-				"INT", "value { type: DT_INT32 }")...))
+			load(b, c, "m", append(bustest.Scale(2, length), `
+				node { name: "zero" op: "Const" attr { key: "dtype" value { type: DT_INT32 } } attr { key: "value" value { tensor { dtype: DT_INT32 int_val: 0 } } } }
+				node { name: "first" op: "Gather" input: "y" input: "zero"
+					attr { key: "Tindices" value { type: DT_INT32 } } attr { key: "Tparams" value { type: DT_FLOAT } } }`...))
 			call := feed(make([]float32, length)...)
 			b.ReportAllocs()
 			for b.Loop() {
