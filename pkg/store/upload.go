@@ -52,12 +52,19 @@ func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err er
 func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.ObjectInfo) error {
 	hash, chunk := sha256.New(), make([]byte, info.Opts.ChunkSize)
 	var unacknowledged []jetstream.PubAckFuture
+	defer func() { // after a failure, chunks that are still on their way would outlive the clean-up
+		ctx, cancel := context.WithTimeout(s.conn.Context(), bus.Patience)
+		defer cancel()
+		for _, sent := range unacknowledged {
+			_ = acknowledged(ctx, sent)
+		}
+	}()
 	for ended := false; !ended || len(unacknowledged) > 0; {
 		if ended || len(unacknowledged) == uploadWindow {
-			if err := acknowledged(ctx, unacknowledged[0]); err != nil {
+			err := acknowledged(ctx, unacknowledged[0])
+			if unacknowledged = unacknowledged[1:]; err != nil {
 				return err
 			}
-			unacknowledged = unacknowledged[1:]
 			continue
 		}
 		size, err := fill(file, chunk)
@@ -70,7 +77,9 @@ func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.
 		err = bus.Try(ctx, func(context.Context) error {
 			// The library must not send the chunk again, as by then the buffer holds the next.
 			sent, err := s.conn.JetStream.PublishAsync(chunkSubject(info.NUID), chunk[:size], jetstream.WithRetryAttempts(0))
-			unacknowledged = append(unacknowledged, sent)
+			if err == nil {
+				unacknowledged = append(unacknowledged, sent)
+			}
 			return err
 		})
 		if err != nil {
