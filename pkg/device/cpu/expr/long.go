@@ -30,7 +30,7 @@ func SupportsWithLongs(v *hlo.Value) bool {
 	case v.Op == hlo.BitcastConvert:
 		return IsLong(from) && IsLong(v.DType)
 	case v.Op == hlo.Convert:
-		return !(from == tensor.Uint64 && v.DType.IsFloat() || from.IsFloat() && v.DType == tensor.Uint64)
+		return from.IsFloat() == v.DType.IsFloat() || from != tensor.Uint64 && v.DType != tensor.Uint64
 	case v.Op == hlo.Divide && from != tensor.Float64, v.Op == hlo.Remainder:
 		return from.IsInteger() && !IsLong(from) && from != tensor.Uint32
 	case from == tensor.Uint64 && (v.Op == hlo.Maximum || v.Op == hlo.Minimum || v.Op == hlo.Sign):

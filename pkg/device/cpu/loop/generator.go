@@ -6,7 +6,6 @@ package loop
 
 import (
 	"slices"
-	"sort"
 	"strings"
 	"unsafe"
 
@@ -34,27 +33,37 @@ func (g *Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
 	}
 	region := v.Regions[0]
 	nests := nest.Plan(region.Results, func(v *hlo.Value) bool { return v.Op != hlo.Parameter }, g.isa.Lanes)
-	k := &kernel.Kernel{Name: describe(region)}
-	var routines []*routine
-	items, cycles := 0, 0
-	for _, n := range nests {
+	if nests == nil {
+		return nil, nil
+	}
+	routines, scratch := make([]*routine, len(nests)), 0
+	for i, n := range nests {
 		r, code, ok := assemble(g.isa, n, region)
 		if !ok {
 			return nil, nil
 		}
-		r.code, r.firstItem = g.Add(code), items
-		routines, items, cycles = append(routines, r), items+r.items(), cycles+r.cycles
-		k.WorkerScratch = max(k.WorkerScratch, r.scratch)
+		r.code, routines[i], scratch = g.Add(code), r, max(scratch, r.scratch)
 	}
-	if items == 0 {
-		return nil, nil
-	}
-	grain, body := max(1, items*kernel.Grain(1)/max(cycles, 1)), bodyOf(routines)
-	if cycles < 2*kernel.Grain(1) {
-		grain = items
-	}
-	k.Run = func(c *kernel.Call) { c.Parallel(items, grain, body) }
+	// An item is the same share of every nest. Nests often write between one another's elements, so
+	// this passes over the result once, and keeps two threads out of one cache line.
+	items := countItems(routines)
+	k := kernel.Loop(describe(region), items, 1, func(c *kernel.Call, w *kernel.Worker, start, end int) {
+		for _, r := range routines {
+			r.run(c, w, start*r.units/items, end*r.units/items)
+		}
+	})
+	k.WorkerScratch = scratch
 	return k, nil
+}
+
+// countItems returns into how many shares, each worth a thread's while, the work of a kernel divides.
+func countItems(routines []*routine) int {
+	const cyclesPerRoutine = 2048
+	cycles, units := 0, 1
+	for _, r := range routines {
+		cycles, units = cycles+r.cycles, max(units, r.units)
+	}
+	return max(1, min(units, cycles/max(kernel.Grain(1), cyclesPerRoutine*len(routines))))
 }
 
 // describe names a kernel after the ops in it that cost the most.
@@ -68,19 +77,6 @@ func describe(region *hlo.Block) string {
 	return strings.Join(names, "+")
 }
 
-// bodyOf returns the body of a parallel loop over the items of all routines, one after another.
-func bodyOf(routines []*routine) kernel.Body {
-	return func(c *kernel.Call, w *kernel.Worker, start, end int) {
-		first := sort.Search(len(routines), func(i int) bool { return routines[i].firstItem > start }) - 1
-		for _, r := range routines[first:] {
-			if r.firstItem >= end {
-				return
-			}
-			r.run(c, w, max(start-r.firstItem, 0)*r.unitsPerItem, min((end-r.firstItem)*r.unitsPerItem, r.units))
-		}
-	}
-}
-
 // The words at the start of a worker's scratch, which is a routine's argument. A pointer for each stream follows.
 const (
 	roundsWord = iota // how many whole steps to take along the shared dimension
@@ -89,7 +85,7 @@ const (
 )
 
 // routine is the code of one nest. Threads share the nest's outer loops, down to one that the code runs
-// for a given number of steps. A unit is one such step, and an item a run of units that is worth a thread's while.
+// for a given number of steps. A unit is one such step.
 type routine struct {
 	code    *jit.Func
 	streams []*stream
@@ -99,11 +95,8 @@ type routine struct {
 	// ragged is set if the last step is a shorter one.
 	ragged bool
 
-	units, unitsPerItem, firstItem int
-	cycles, scratch                int
+	units, cycles, scratch int
 }
-
-func (r *routine) items() int { return (r.units + r.unitsPerItem - 1) / r.unitsPerItem }
 
 func (r *routine) run(c *kernel.Call, w *kernel.Worker, start, end int) {
 	words, shared := kernel.Slice[uintptr](w.Scratch, pointerWords+len(r.streams)), len(r.counts)-1

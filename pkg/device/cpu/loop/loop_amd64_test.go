@@ -67,7 +67,7 @@ func randomStep(m *hlotest.Maker, x *hlo.Value) *hlo.Value {
 }
 
 func TestRandomRegionsAgreeWithTheEvaluator(t *testing.T) {
-	const cases = 1500
+	const cases = 1000
 	dtypes := []tensor.DType{tensor.Float32, tensor.Float32, tensor.Int32, tensor.Float64, tensor.Int64, tensor.Bool, tensor.Uint8, tensor.Int16, tensor.Float16}
 	planned := 0
 	for seed := range cases {

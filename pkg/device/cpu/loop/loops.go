@@ -115,8 +115,6 @@ func (a *assembler) share() {
 		a.counts, a.ragged = append(a.counts, (d.Size+a.step-1)/a.step), d.Size%a.step != 0
 		a.units *= a.counts[k]
 	}
-	items := max(1, a.cycles/kernel.Grain(1))
-	a.unitsPerItem = (a.units + items - 1) / items
 }
 
 // reserve returns the offset of some unused bytes of scratch.
