@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"os"
 
-	features "golang.org/x/sys/cpu"
-
 	"github.com/trestle-ml/trestle/pkg/device"
-	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -36,8 +34,8 @@ func Target() string {
 }
 
 func bestTarget() string {
-	if features.X86.HasAVX2 && features.X86.HasFMA && jit.Available() {
-		return targetAVX2
+	if isa := vector.Host(); isa != nil {
+		return isa.Name
 	}
 	return targetGo
 }

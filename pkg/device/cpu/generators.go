@@ -10,17 +10,15 @@ import (
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 )
 
-// The targets.
-const (
-	targetAVX2 = "avx2"
-	targetGo   = "go"
-)
+// targetGo is the target that has only Go loops. The others are named after their instruction sets.
+const targetGo = "go"
 
 // newGenerators returns, for one program, the generators that are offered each instruction in turn.
 // Go loops run whatever they all decline.
 func newGenerators(target string) []kernel.Generator {
-	if target != targetAVX2 {
+	isa := vector.Lookup(target)
+	if isa == nil {
 		return nil
 	}
-	return []kernel.Generator{tile.NewGenerator(vector.AVX2), loop.NewGenerator(vector.AVX2)}
+	return []kernel.Generator{tile.NewGenerator(isa), loop.NewGenerator(isa)}
 }

@@ -104,7 +104,7 @@ func (m *avx2) LoadInt(dst Reg, src Mem, size int) {
 func (m *avx2) Address(dst Reg, of Mem) { m.Emit(x86.LEA, r(dst), m.mem(of)) }
 
 var avx2IntOps = [...]*x86.Op{
-	Plus: x86.ADD, Minus: x86.SUB, Times: x86.IMUL, BitAnd: x86.AND, BitOr: x86.OR, Shl: x86.SHL, Shr: x86.SHR,
+	Plus: x86.ADD, Minus: x86.SUB, Times: x86.IMUL, BitAnd: x86.AND, Shl: x86.SHL, Shr: x86.SHR,
 	Least: x86.CMOVG, Greatest: x86.CMOVL,
 }
 
@@ -140,13 +140,6 @@ func (m *avx2) JumpIf(x Reg, cond Cond, y Integer, to Label) {
 func (m *avx2) CountDown(counter Reg, to Label) {
 	m.Emit(x86.SUB, r(counter), x86.Imm(1))
 	m.Emit(x86.JG, x86.To(x86.Label(to)))
-}
-
-func (m *avx2) JumpIfNone(mask Vec, to Label) {
-	set := m.asm.Reg()
-	m.Emit(x86.VMOVMSKPS, r(set), ymm(mask))
-	m.JumpIf(set, EQ, Imm(0), to)
-	m.asm.FreeReg(set)
 }
 
 func (m *avx2) Prefetch(cache Cache, line Mem) {

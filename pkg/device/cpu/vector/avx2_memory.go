@@ -73,11 +73,6 @@ func (m *avx2) BroadcastReg(dst Vec, src Reg) {
 	m.Emit(x86.VBROADCASTSS, ymm(dst), xmm(dst))
 }
 
-func (m *avx2) FirstLane(dst Reg, src Vec) {
-	m.Emit(x86.VPEXTRD, r(dst), xmm(src), x86.Imm(0))
-	m.Emit(x86.MOVSXD, r(dst), r(dst))
-}
-
 // Store writes part of a vector in pieces, because masked stores are very slow on AMD's processors.
 func (m *avx2) Store(elem Elem, dst Mem, src Vec, count int) {
 	switch {

@@ -60,8 +60,6 @@ type Vectors interface {
 	// Gather reads for each of the first count lanes the Word that lies as many Words after base, which must
 	// have no index, as that lane of indices says. The other lanes become zero.
 	Gather(dst Vec, base Mem, indices Vec, count int)
-	// FirstLane sets dst to the first lane, as a signed integer.
-	FirstLane(dst Reg, src Vec)
 
 	Arithmetic
 	// Longs returns the arithmetic on lanes of 64 bits.
@@ -75,8 +73,6 @@ type Vectors interface {
 	// Transpose transposes the square whose Lanes() rows are given. It may trade registers with
 	// the Asm, and puts the ones that hold the result in the slice.
 	Transpose(rows []Vec)
-	// JumpIfNone goes to a label if no lane of a mask is set.
-	JumpIfNone(mask Vec, to Label)
 }
 
 // Arithmetic is the instructions that lanes of 32 and of 64 bits both have.

@@ -164,7 +164,6 @@ const (
 	Minus
 	Times
 	BitAnd
-	BitOr
 	Shl
 	Shr // fills with zeros
 	Least

@@ -96,23 +96,20 @@ func TestTransposeMirrorsASquare(t *testing.T) {
 	}
 }
 
-func TestReduceGatherAndFirstLane(t *testing.T) {
+func TestReduceAndGather(t *testing.T) {
 	memory := struct {
 		values, indices, sums, gathered [lanes]int32
-		first                           int64
 	}{values: [lanes]int32{1, 2, 4, 8, 16, 32, 64, -300}, indices: [lanes]int32{7, 0, 3, 3, 1, 1 << 30, 1 << 30, 1 << 30}}
 	run(t, &memory, func(a *Asm) {
-		v, first := a.Vec(), a.Reg()
+		v := a.Vec()
 		a.Move(v, At(a.Args, 0))
 		a.Reduce(IntAdd, v)
 		a.Store(Word, At(a.Args, 2*vectorBytes), v, lanes)
-		a.FirstLane(first, v)
-		a.Save(At(a.Args, 4*vectorBytes), first)
 		a.Move(v, At(a.Args, vectorBytes))
 		a.Gather(v, At(a.Args, 0), v, 5)
 		a.Store(Word, At(a.Args, 3*vectorBytes), v, lanes)
 	})
-	if !slices.Equal(memory.sums[:], slices.Repeat([]int32{-173}, lanes)) || memory.first != -173 || memory.gathered != [lanes]int32{-300, 1, 8, 8, 2} {
+	if !slices.Equal(memory.sums[:], slices.Repeat([]int32{-173}, lanes)) || memory.gathered != [lanes]int32{-300, 1, 8, 8, 2} {
 		t.Errorf("got %+v", memory)
 	}
 }

@@ -12,8 +12,8 @@ import (
 // or 32-bit (d) general, xmm (x) or ymm (y) registers, memory (m) and memory with a vector index (g).
 // A capital may be memory too.
 var shapes = map[*Op]string{
-	MOV32: "dD Dd", MOVSXD: "qD", MOVZXB: "qm", LEA: "qm", PREFETCHT0: "m", PREFETCHT1: "m",
-	VMOVSS: "xm mx", VMOVSD: "xm mx", VMOVD: "xD", VMASKMOVPS: "yym", VGATHERDPS: "ygy", VMOVMSKPS: "dy",
+	MOVSXD: "qD", MOVZXB: "qm", LEA: "qm", PREFETCHT0: "m", PREFETCHT1: "m",
+	VMOVSS: "xm mx", VMOVSD: "xm mx", VMOVD: "xD", VMASKMOVPS: "yym", VGATHERDPS: "ygy",
 	VBROADCASTSS: "yX", VPBROADCASTB: "xX", VPBROADCASTW: "xX",
 	VPINSRB: "xxmu", VPINSRW: "xxmu", VPEXTRB: "mxu", VPEXTRW: "mxu", VPEXTRD: "Dxu", VEXTRACTF128: "Xyu",
 	VPMOVZXBD: "yX", VPMOVSXBD: "yX", VPMOVZXWD: "yX", VPMOVSXWD: "yX", VCVTPH2PS: "yX", VCVTPS2PH: "Xyu",

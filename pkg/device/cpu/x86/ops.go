@@ -63,15 +63,12 @@ func arithmetic(number uint8) []form {
 // Ops on general registers. They work on 64 bits unless the name says otherwise.
 var (
 	MOV        = define("mov", wide("rm", 0x8b, 0), wide("mr", 0x89, 0), wide("mi", 0xc7, 0), wide("oq", 0xb8, 0))
-	MOV32      = define("mov", narrow("rm", 0x8b, 0), narrow("mr", 0x89, 0))
 	MOVSXD     = define("movsxd", wide("rm", 0x63, 0))
 	MOVZXB     = define("movzx", wide("rm", 0xb6, 0).escaped())
 	LEA        = define("lea", wide("rm", 0x8d, 0))
 	ADD        = define("add", arithmetic(0)...)
-	OR         = define("or", arithmetic(1)...)
 	AND        = define("and", arithmetic(4)...)
 	SUB        = define("sub", arithmetic(5)...)
-	XOR        = define("xor", arithmetic(6)...)
 	CMP        = define("cmp", arithmetic(7)...)
 	IMUL       = define("imul", wide("rm", 0xaf, 0).escaped(), wide("rmb", 0x6b, 0), wide("rmi", 0x69, 0))
 	SHL        = define("shl", wide("mu", 0xc1, 4))
@@ -125,7 +122,6 @@ var (
 	VCVTDQ2PS    = define("vcvtdq2ps", vex("rm", noPrefix, escape0F, 0x5b))
 	VCVTPS2DQ    = define("vcvtps2dq", vex("rm", prefix66, escape0F, 0x5b))
 	VCVTTPS2DQ   = define("vcvttps2dq", vex("rm", prefixF3, escape0F, 0x5b))
-	VMOVMSKPS    = define("vmovmskps", vex("rm", noPrefix, escape0F, 0x50))
 )
 
 // Vector arithmetic.
