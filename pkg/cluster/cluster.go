@@ -45,6 +45,8 @@ type unit struct {
 	steady func(variable string) bool
 	// dissolved lists the user's nodes that need no step of their own.
 	dissolved []*node
+	// senders lists the nodes that are needed because others wait on their channels.
+	senders []*node
 	// differentiated is set if there are nodes that ask for gradients.
 	differentiated bool
 }
@@ -59,6 +61,7 @@ var (
 		{"order", func(u *unit) error { return u.top.order() }},
 		{"loops", func(u *unit) error { return formLoops(u.top) }},
 		{"branches", func(u *unit) error { return formBranches(u.top) }},
+		{"senders", targetSenders},
 		{"invariants", captureInvariants},
 		{"prune", prune},
 		{"find writes", findWrites},

@@ -26,6 +26,8 @@ type expander struct {
 	fed     map[graph.Port]*node
 	queue   []func()
 	count   int
+	helpers map[string]*graph.Function
+	traffic
 	// differentiated is set once a gradient node has been met.
 	differentiated bool
 }
@@ -64,6 +66,7 @@ type instance struct {
 func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature, workers []graph.WorkerOp) error {
 	e := &expander{graph: g, indexes: map[*graph.Function]map[string]*graph.Node{}, fed: map[graph.Port]*node{}}
 	e.workers = workerOps{workers, map[[2]string]*op.Op{}}
+	e.helpers, e.traffic = map[string]*graph.Function{}, traffic{sent: map[string]bool{}, inside: map[*graph.Function][]string{}}
 	u.top = &region{}
 	top := &scope{saved: indexNodes(g.Nodes), made: map[string]*instance{}, home: u.top, differentiated: len(call.Objectives) > 0}
 	for _, input := range call.Inputs {
@@ -90,6 +93,16 @@ func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature,
 		return err
 	}
 	u.top.targets = targets
+	if err := e.drain(ctx); err != nil {
+		return err
+	}
+	u.senders, err = e.demandSenders(top, func() error { return e.drain(ctx) })
+	u.differentiated = top.differentiated || e.differentiated
+	return err
+}
+
+// drain wires the nodes that have been demanded, and those that they demand.
+func (e *expander) drain(ctx context.Context) error {
 	for i := 0; i < len(e.queue); i++ {
 		if e.queue[i](); e.count > maxNodes {
 			return status.Errorf(status.ResourceExhausted, "the graph has more than the limit of %d nodes once its functions are inlined", maxNodes)
@@ -98,7 +111,7 @@ func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature,
 			return ctx.Err()
 		}
 	}
-	u.differentiated = top.differentiated || e.differentiated
+	e.queue = e.queue[:0]
 	return nil
 }
 
@@ -341,7 +354,7 @@ func (e *expander) inputs(s *scope, i *instance) ([]value, []*node, error) {
 		}
 		in = append(in, values...)
 	}
-	after, err := e.controls(s, i.saved.After)
+	after, err := e.controls(s, s.controlInputs(i.saved))
 	return in, after, err
 }
 
@@ -366,6 +379,7 @@ func (e *expander) wire(s *scope, i *instance) {
 		// Later phases rely on the structure of the kinds that they know.
 		i.kind, i.bound, i.regions = "", nil, nil
 	}
+	e.noteTraffic(i.node)
 }
 
 func checkConst(n *node) error {

@@ -13,8 +13,16 @@ type callee struct {
 	inTypes, outTypes []tensor.DType
 }
 
+// function returns a function that came with the body of an op, or else one of the graph's, or nil.
+func (e *expander) function(name string) *graph.Function {
+	if helper := e.helpers[name]; helper != nil {
+		return helper
+	}
+	return e.graph.Function(name)
+}
+
 func (e *expander) lookUpFunction(name string) (*graph.Function, error) {
-	if function := e.graph.Function(name); function != nil {
+	if function := e.function(name); function != nil {
 		return function, nil
 	}
 	return nil, status.Invalidf("the library has no function %q", name)
@@ -86,12 +94,13 @@ func (e *expander) returned(c *callee, index int) (value, error) {
 
 // mustRun returns the nodes of a function that run whether or not a result needs them. Under a
 // partitioned call those are its control returns; otherwise TensorFlow also keeps every side effect.
+// What sends on a channel always runs, since its receiver may lie anywhere.
 func (e *expander) mustRun(c *callee, keepSideEffects bool) ([]*node, error) {
 	names := append([]string{}, c.function.ControlReturns...)
 	for i := range c.function.Nodes {
 		saved := &c.function.Nodes[i]
 		// A definition's error is reported if the node turns out to be needed.
-		if definition, _ := e.definitionOf(saved.Op, saved.Attrs); keepSideEffects && definition != nil && definition.Does(sideEffects) {
+		if definition, _ := e.definitionOf(saved.Op, saved.Attrs); keepSideEffects && definition != nil && definition.Does(sideEffects) || len(e.sends(saved)) > 0 {
 			names = append(names, saved.Name)
 		}
 	}
@@ -110,6 +119,9 @@ func (e *expander) defineComposite(s *scope, i *instance) error {
 	function, err := i.bound.Op.Body(i.bound)
 	if err != nil {
 		return err
+	}
+	for j := range function.Helpers {
+		e.helpers[function.Helpers[j].Name] = &function.Helpers[j]
 	}
 	return e.inline(s, i, function, i.attrs)
 }

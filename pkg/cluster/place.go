@@ -22,6 +22,7 @@ var (
 	lateHandle = &reason{"which variable it uses is known only at run time", "let it use the variable's own handle"}
 	guarding   = &reason{"its Switch and Merge nodes form no conditional, or a tensor that may be dead is fetched", "build the conditional with tf.cond"}
 	splitList  = &reason{"its list is also used by a host op, or outside its fragment", "give the list a fixed length, and keep host ops from between its uses"}
+	unordered  = &reason{"it waits on a channel, and nothing orders its transfers", "join them by control edges"}
 	markedOff  = &reason{"it is marked _XlaCompile=false", "remove the attribute"}
 	markedHost = &reason{"it is marked _xla_outside_compilation", "remove the attribute"}
 )
@@ -107,6 +108,9 @@ func controlReason(n *node) *reason {
 		return usesText
 	}
 	for _, r := range n.regions {
+		if mayDeadlock(r) {
+			return unordered
+		}
 		for _, inner := range r.nodes {
 			if obstacle := obstacleIn(inner); obstacle != "" {
 				return &reason{fmt.Sprintf("%q (%s) inside it %s", inner.name, inner.op, obstacle), "move that node out, or replace it"}

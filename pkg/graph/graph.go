@@ -90,6 +90,8 @@ type Function struct {
 	ControlReturns []string
 	// Gradient names the function that a GradientDef gives as this one's gradient.
 	Gradient string
+	// Helpers, in the function that an op's definition gives as its body, are the other functions that it calls. They are never stored.
+	Helpers []Function `msgpack:"-"`
 }
 
 // WithDefaults returns a caller's attributes, with the defaults of those that it left out.

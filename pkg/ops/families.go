@@ -11,6 +11,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/list"
 	"github.com/trestle-ml/trestle/pkg/ops/lookup"
 	"github.com/trestle-ml/trestle/pkg/ops/media"
+	"github.com/trestle-ml/trestle/pkg/ops/mlir"
 	"github.com/trestle-ml/trestle/pkg/ops/nn"
 	"github.com/trestle-ml/trestle/pkg/ops/parsing"
 	"github.com/trestle-ml/trestle/pkg/ops/quant"
@@ -40,6 +41,7 @@ var families = []family{
 	{"sparse and ragged tensors", sparse.Defs},
 	{"quantisation", quant.Defs},
 	{"XLA", xla.Defs},
+	{"embedded MLIR", mlir.Defs},
 	{"parsing", parsing.Defs},
 	{"image and audio files", media.Defs},
 	{"signals", signal.Defs},

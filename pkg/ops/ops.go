@@ -24,8 +24,17 @@ type family struct {
 // entry parses its signature on first use, so that a short command pays only for the ops that it meets.
 type entry func() *op.Op
 
-var table = sync.OnceValue(func() map[string]entry {
-	entries := map[string]entry{}
+type entries map[string]entry
+
+func (e entries) lookUp(name string) *op.Op {
+	if parse := e[name]; parse != nil {
+		return parse()
+	}
+	return nil
+}
+
+var table = sync.OnceValue(func() entries {
+	entries := entries{}
 	for _, f := range families {
 		for _, def := range f.defs() {
 			name, _, _ := strings.Cut(def.Signature, "(")
@@ -37,7 +46,7 @@ var table = sync.OnceValue(func() map[string]entry {
 				if err != nil {
 					panic(err) // signatures are part of the source, and a test parses them all
 				}
-				parsed.Family = f.name
+				parsed.Family, parsed.Sibling = f.name, entries.lookUp
 				return parsed
 			})
 		}
@@ -46,12 +55,7 @@ var table = sync.OnceValue(func() map[string]entry {
 })
 
 // Lookup returns the op with the given name, or nil.
-func Lookup(name string) *op.Op {
-	if parse := table()[name]; parse != nil {
-		return parse()
-	}
-	return nil
-}
+func Lookup(name string) *op.Op { return table().lookUp(name) }
 
 // Of returns the op of a step.
 func Of(step *graph.Step) (*op.Op, error) {

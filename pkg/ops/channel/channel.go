@@ -26,18 +26,18 @@ func Defs() []op.Def {
 	return []op.Def{
 		{
 			Signature: "XlaHostCompute" + both + "key: string, send_key: string = '', recv_key: string = '', shapes: list(shape) = []}",
-			Effects:   op.Blocks, Kernel: hostCompute, Shapes: declaredShapes("shapes"),
+			Effects:   op.Blocks, Kernel: hostCompute, Channels: exchanged, Shapes: declaredShapes("shapes"),
 		},
-		{Signature: "_XlaHostComputeMlir" + both + "send_key: string, recv_key: string}", Effects: op.Blocks, Kernel: hostCompute},
-		{Signature: "XlaSendToHost(input: Tinput) -> () {Tinput: type, key: string}", Effects: op.Scratch, Kernel: send(toHost, "input")},
+		{Signature: "_XlaHostComputeMlir" + both + "send_key: string, recv_key: string}", Effects: op.Blocks, Kernel: hostCompute, Channels: exchanged},
+		{Signature: "XlaSendToHost(input: Tinput) -> () {Tinput: type, key: string}", Effects: op.Scratch, Kernel: send(toHost, "input"), Channels: toHost.sent},
 		{
 			Signature: "XlaRecvFromHost() -> (output: Toutput) {Toutput: type, shape: shape, key: string}",
-			Effects:   op.Blocks, Kernel: receive(toDevice), Shapes: declaredShapes("shape"),
+			Effects:   op.Blocks, Kernel: receive(toDevice), Channels: toDevice.awaited, Shapes: declaredShapes("shape"),
 		},
-		{Signature: "_XlaRecvAtHost(dynamic_key: string)" + received, Effects: op.Blocks, Kernel: receive(toHost)},
-		{Signature: "_XlaRecvAtHostV2(dynamic_key: string, device_ordinal: int64)" + received, Effects: op.Blocks, Kernel: receive(toHost)},
-		{Signature: "_XlaSendFromHost(inputs: Tinputs, dynamic_key: string)" + sent, Effects: op.Scratch, Kernel: send(toDevice, "inputs")},
-		{Signature: "_XlaSendFromHostV2(inputs: Tinputs, dynamic_key: string, device_ordinal: int64)" + sent, Effects: op.Scratch, Kernel: send(toDevice, "inputs")},
+		{Signature: "_XlaRecvAtHost(dynamic_key: string)" + received, Effects: op.Blocks, Kernel: receive(toHost), Channels: toHost.awaited},
+		{Signature: "_XlaRecvAtHostV2(dynamic_key: string, device_ordinal: int64)" + received, Effects: op.Blocks, Kernel: receive(toHost), Channels: toHost.awaited},
+		{Signature: "_XlaSendFromHost(inputs: Tinputs, dynamic_key: string)" + sent, Effects: op.Scratch, Kernel: send(toDevice, "inputs"), Channels: toDevice.sent},
+		{Signature: "_XlaSendFromHostV2(inputs: Tinputs, dynamic_key: string, device_ordinal: int64)" + sent, Effects: op.Scratch, Kernel: send(toDevice, "inputs"), Channels: toDevice.sent},
 		{Signature: "_XlaCompileMlirPlaceholderProgramKey() -> (program: string)", Lower: emptyText(3)},
 
 		{Signature: "TPUCompilationResult() -> (output: string)", Lower: emptyText()},
@@ -63,6 +63,29 @@ func (d direction) address(key string, i int) string {
 		return key
 	}
 	return key + string(d) + strconv.Itoa(i)
+}
+
+// addresses names the tensors of an exchange, which has one for each of the types in the attribute or its plural.
+func (d direction) addresses(key string, attrs graph.Attrs, types string) []string {
+	addresses := make([]string, len(attrs.Types(types))+len(attrs.Types(types+"s")))
+	for i := range addresses {
+		addresses[i] = d.address(key, i)
+	}
+	return addresses
+}
+
+func (d direction) sent(attrs graph.Attrs) (sends, receives []string) {
+	return d.addresses(cmp.Or(attrs.Text("send_key"), attrs.Text("key")), attrs, "Tinput"), nil
+}
+
+func (d direction) awaited(attrs graph.Attrs) (sends, receives []string) {
+	return nil, d.addresses(cmp.Or(attrs.Text("recv_key"), attrs.Text("key")), attrs, "Toutput")
+}
+
+func exchanged(attrs graph.Attrs) (sends, receives []string) {
+	sends, _ = toHost.sent(attrs)
+	_, receives = toDevice.awaited(attrs)
+	return sends, receives
 }
 
 func (d direction) send(k *op.Call, key string, values []*tensor.Tensor) {

@@ -13,7 +13,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	defs := slices.Concat(differentiation(), withTraits(op.Structural, structural), withTraits(op.Forwards, forwarding), handles(), debugging(), support())
+	defs := slices.Concat(differentiation(), withTraits(op.Structural, structural), withTraits(op.Forwards, forwarding), []op.Def{countedLoop}, handles(), debugging(), support())
 	return gradients.Attach(defs, "StopGradient")
 }
 

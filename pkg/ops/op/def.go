@@ -35,6 +35,8 @@ type Def struct {
 	Shapes ShapesFunc
 	// Body defines the op by others: it gives a function that is inlined in the node's place.
 	Body func(n *Node) (*graph.Function, error)
+	// Channels gives the addresses that a node sends on and waits on. A call that needs a receiver needs its senders too.
+	Channels func(attrs graph.Attrs) (sends, receives []string)
 	// Gradient builds the gradients of the op's inputs, from other ops.
 	Gradient GradientFunc
 }
@@ -104,6 +106,8 @@ type Op struct {
 	Attrs   []AttrSpec
 	// Worker is set if users' own processes compute the op.
 	Worker *graph.WorkerOp
+	// Sibling finds another op of the same table, or returns nil. It is for a Body that must know the signatures of its nodes.
+	Sibling func(name string) *Op
 }
 
 // Has reports whether the op has any of the traits.
