@@ -38,7 +38,8 @@ type Work struct {
 	Node, Op string
 	// Attrs holds the attributes that the signature declares, defaults included. A value is a string (a type is its name),
 	// []byte if it is not UTF-8, int64, float64 or bool, or a []any of those. A shape is a []any, or nil if its rank is unknown.
-	Attrs  map[string]any
+	Attrs map[string]any
+	// Inputs belong to the function, which may change them and return them.
 	Inputs []*tensor.Tensor
 }
 

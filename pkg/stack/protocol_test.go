@@ -180,7 +180,7 @@ func TestOneTraceThroughAllServices(t *testing.T) {
 
 	for id, wanted := range map[string][]string{
 		loadID: {"trestle-importer: import", "trestle-clusterer: prune", "trestle-lowerer: compile fragment", "trestle-executor: load model"},
-		callID: {"trestle-executor: queue", "trestle-executor: send host", "trestle-executor: process host compute", "trestle-lowerer: compile fragment"},
+		callID: {"trestle-executor: queue", "trestle-executor: send host executor", "trestle-executor: process host compute", "trestle-lowerer: compile fragment"},
 	} {
 		for _, name := range wanted {
 			if !slices.Contains(spansOf(id), name) {
