@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -19,7 +20,8 @@ const (
 	// recentChunks saves fetching a chunk again for each of the small weights in it.
 	recentChunks = 8
 	// readWindow is how many chunks of one range are fetched at once.
-	readWindow = 3
+	readWindow   = 3
+	collectEvery = 8 << 20
 )
 
 // blobIndex says where the chunks of a verified object lie, so that any range can be read without the rest.
@@ -55,6 +57,7 @@ func (s *Store) storedIndex(ctx context.Context, hash string) (*blobIndex, error
 
 // ReadRange implements graph.Blobs.
 func (s *Store) ReadRange(ctx context.Context, source graph.Range, into []byte) error {
+	defer s.collectAfter(len(into))
 	if index, found := s.blobs.get(source.Blob); found {
 		// If the chunks are gone, the file may have been uploaded again since.
 		if err := s.chunks.read(ctx, index, source.Offset, into); status.CodeOf(err) != status.DataLoss {
@@ -70,6 +73,17 @@ func (s *Store) ReadRange(ctx context.Context, source graph.Range, into []byte) 
 	}
 	s.blobs.put(source.Blob, index)
 	return s.chunks.read(ctx, index, source.Offset, into)
+}
+
+// collectAfter runs the garbage collector after every so many bytes read from disk. An embedded server frees the
+// blocks that it has loaded only in a collection, and left to itself the collector lets the heap double around them.
+func (s *Store) collectAfter(bytes int) {
+	if s.chunks.stream.CachedInfo().Config.Storage != jetstream.FileStorage {
+		return
+	}
+	if total := s.bytesRead.Add(int64(bytes)); total/collectEvery != (total-int64(bytes))/collectEvery {
+		runtime.GC()
+	}
 }
 
 var errFileGone = status.Errorf(status.DataLoss, "a file of the model is no longer in the store").WithHint("load the model again")

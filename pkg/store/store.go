@@ -7,6 +7,7 @@ package store
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -52,6 +53,7 @@ type Store struct {
 	artefacts shelf
 	cache     shelf
 	blobs     recent[string, *blobIndex]
+	bytesRead atomic.Int64
 }
 
 // Create makes every stream and bucket that is missing. The catalogue comes last, so that whoever
@@ -66,6 +68,7 @@ func Create(ctx context.Context, conn *bus.Conn, config Config) error {
 	}
 	var steps []func(context.Context) error
 	for _, stream := range append(bus.QueueStreams(),
+		uploadsStream(),
 		shelfStream(artefactsStream, artefactsPrefix, "Graphs and fragments, by content hash", -1),
 		shelfStream(cacheStream, cachePrefix, "Plans and programs, which can be made again", config.CacheBytes),
 	) {
@@ -73,7 +76,6 @@ func Create(ctx context.Context, conn *bus.Conn, config Config) error {
 		steps = append(steps, creating(js.CreateStream, stream))
 	}
 	steps = append(steps,
-		creating(js.CreateObjectStore, jetstream.ObjectStoreConfig{Bucket: uploadsBucket, Description: "The files of models", Storage: storage}),
 		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
 			Bucket: leasesBucket, Description: "What is being compiled", Storage: jetstream.MemoryStorage, TTL: leaseTime,
 		}),
@@ -119,7 +121,7 @@ func Open(ctx context.Context, conn *bus.Conn) (*Store, error) {
 		opening(js.KeyValue, catalogueBucket, &s.catalogue),
 		opening(js.KeyValue, leasesBucket, &s.leases),
 		opening(js.ObjectStore, uploadsBucket, &s.uploads),
-		opening(js.Stream, "OBJ_"+uploadsBucket, &s.chunks.stream),
+		opening(js.Stream, uploadsStream().Name, &s.chunks.stream),
 		opening(js.Stream, artefactsStream, &s.artefacts.stream),
 		opening(js.Stream, cacheStream, &s.cache.stream),
 	} {

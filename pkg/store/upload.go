@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"math"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -17,6 +18,17 @@ import (
 
 // uploadWindow is how many chunks may await their acknowledgement.
 const uploadWindow = 4
+
+// uploadsStream describes an Object Store bucket as the library would, but for one setting.
+func uploadsStream() jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name: "OBJ_" + uploadsBucket, Description: "The files of models",
+		Subjects: []string{chunkSubject(">"), "$O." + uploadsBucket + ".M.>"},
+		Discard:  jetstream.DiscardNew, AllowRollup: true, AllowDirect: true,
+		// The limit is never reached. Having one halves the blocks on disk, which the server loads whole to read a chunk.
+		MaxMsgsPerSubject: math.MaxInt32,
+	}
+}
 
 func chunkSubject(id string) string { return "$O." + uploadsBucket + ".C." + id }
 
