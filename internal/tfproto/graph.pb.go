@@ -91,6 +91,7 @@ type Node struct {
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Op            string                 `protobuf:"bytes,2,opt,name=op,proto3" json:"op,omitempty"`
 	Input         []string               `protobuf:"bytes,3,rep,name=input,proto3" json:"input,omitempty"`
+	Device        string                 `protobuf:"bytes,4,opt,name=device,proto3" json:"device,omitempty"`
 	Attr          []*Attr                `protobuf:"bytes,5,rep,name=attr,proto3" json:"attr,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -145,6 +146,13 @@ func (x *Node) GetInput() []string {
 		return x.Input
 	}
 	return nil
+}
+
+func (x *Node) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
 }
 
 func (x *Node) GetAttr() []*Attr {
@@ -1067,11 +1075,12 @@ const file_internal_tfproto_graph_proto_rawDesc = "" +
 	"\bversions\x18\x04 \x01(\v2\x1f.trestle.tfproto.Graph.VersionsR\bversions\x1aI\n" +
 	"\bVersions\x12\x1a\n" +
 	"\bproducer\x18\x01 \x01(\x05R\bproducer\x12!\n" +
-	"\fmin_consumer\x18\x02 \x01(\x05R\vminConsumer\"k\n" +
+	"\fmin_consumer\x18\x02 \x01(\x05R\vminConsumer\"\x83\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
-	"\x05input\x18\x03 \x03(\tR\x05input\x12)\n" +
+	"\x05input\x18\x03 \x03(\tR\x05input\x12\x16\n" +
+	"\x06device\x18\x04 \x01(\tR\x06device\x12)\n" +
 	"\x04attr\x18\x05 \x03(\v2\x15.trestle.tfproto.AttrR\x04attr\"F\n" +
 	"\x04Attr\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +

@@ -63,6 +63,7 @@ var (
 		{"branches", func(u *unit) error { return formBranches(u.top) }},
 		{"senders", targetSenders},
 		{"invariants", captureInvariants},
+		{"replicate", replicate},
 		{"prune", prune},
 		{"find writes", findWrites},
 		{"gradients", differentiate},

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -264,6 +265,9 @@ func (e *expander) instance(s *scope, name string) (*instance, error) {
 		i.function = s.function.Name
 	}
 	i.marks = s.marks.with(i.attrs)
+	if name := cmp.Or(i.attrs.Text("_tpu_replicate"), i.attrs.Text("_replication_info")); name != "" && s.marks.computation == "" {
+		i.marks.computation = s.prefix + name
+	}
 	i.wire = func() { e.wire(s, i) }
 	s.made[name] = i
 	if err := e.define(s, i); err != nil {

@@ -45,6 +45,8 @@ type kinship struct {
 	// awaits is the blocking nodes that come before. A group that waited for more than its nodes do could deadlock.
 	awaits *labelSet
 	scope  string
+	// replica is kept apart so that it can run on another executor.
+	replica int
 	// local keeps host ops that need the model's state apart from those that any executor can run.
 	local bool
 	// alone is set for a node that is a step by itself.
@@ -114,7 +116,7 @@ func (g *grouper) assign() {
 	g.keys = make(map[*node]groupKey, len(g.nodes))
 	sets, lastWrite := labelSets{}, map[*node]time{}
 	for position, n := range g.nodes {
-		key, onHost := groupKey{kinship: kinship{guard: n.guard}}, n.host != nil
+		key, onHost := groupKey{kinship: kinship{guard: n.guard, replica: n.marks.replica}}, n.host != nil
 		var before []groupKey
 		var written time
 		for _, other := range n.predecessors() {
@@ -172,7 +174,7 @@ func (g *grouper) floor(n *node, lastWrite time) time {
 func followLatest(key groupKey, before []groupKey) groupKey {
 	for _, other := range before {
 		if other.compare(key.time) >= 0 {
-			key.time, key.scope, key.local = other.time, other.scope, other.local
+			key.time, key.scope, key.local, key.replica = other.time, other.scope, other.local, other.replica
 		}
 	}
 	return key

@@ -80,6 +80,9 @@ type marks struct {
 	host        *reason
 	scope       string
 	mustCompile bool
+	// computation names the replicated computation that the node is part of. Replica counts from 1, and is 0 for a node that all share.
+	computation string
+	replica     int
 }
 
 // facts are what resolving finds out about a node.
@@ -176,7 +179,7 @@ func typeAttr(name string, dtype tensor.DType) graph.Attr {
 
 // add appends a node of the clusterer's own, named after the one that it serves.
 func (r *region) add(kind string, serves *node, in ...value) *node {
-	n := &node{kind: kind, name: serves.name, function: serves.function, in: in}
+	n := &node{kind: kind, name: serves.name, function: serves.function, in: in, marks: marks{computation: serves.marks.computation}}
 	r.adopt(n)
 	return n
 }

@@ -89,6 +89,10 @@ func (p *planner) launch(w *writer, nodes []*node, results []value, onHost bool)
 		step.Op = graph.HostCompute
 	} else {
 		p.Specs[fragment.index] = p.specOf(fragment)
+		for _, n := range nodes {
+			step.Replica = max(step.Replica, n.marks.replica-1)
+		}
+		p.Plan.Replicated = p.Plan.Replicated || step.Replica > 0
 	}
 	w.append(step, nodes, results)
 }

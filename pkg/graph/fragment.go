@@ -32,6 +32,8 @@ type Step struct {
 	Regions []Region
 	// Fragment is the index in Plan.Fragments of what a Launch or a HostCompute runs.
 	Fragment int
+	// Replica is, for a Launch in a replicated computation, which replica it belongs to. Any but the first may run on another executor.
+	Replica int
 	// Worker is set if the op is not one of Trestle's own.
 	Worker *WorkerOp
 }

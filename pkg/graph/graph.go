@@ -39,6 +39,9 @@ type Node struct {
 	Attrs Attrs
 }
 
+// DeviceAttr holds a node's device, for the few ops to which that matters: the members of a collective are in the order of theirs.
+const DeviceAttr = "_device"
+
 // Port names one output of a node.
 type Port struct {
 	// Node is the producer. In a function it may also be an argument's name, with no Arg.

@@ -17,6 +17,8 @@ type Plan struct {
 	Reads, Writes bool
 	// External is set if a call can have effects in a worker, so that it must never be repeated.
 	External bool
+	// Replicated is set if the plan has several replicas. A call of it that fails then changes no variable.
+	Replicated bool
 	// Needs names the variables and tables that the plan uses and does not initialise itself.
 	Needs []string
 }

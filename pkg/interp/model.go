@@ -91,6 +91,7 @@ type call struct {
 	*Model
 	RunOptions
 	mailboxes
+	meetings
 }
 
 func (c *call) Variable(name string) op.Variable { return c.variable(name) }

@@ -17,6 +17,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/quant"
 	"github.com/trestle-ml/trestle/pkg/ops/random"
 	"github.com/trestle-ml/trestle/pkg/ops/reduce"
+	"github.com/trestle-ml/trestle/pkg/ops/replica"
 	"github.com/trestle-ml/trestle/pkg/ops/signal"
 	"github.com/trestle-ml/trestle/pkg/ops/sparse"
 	"github.com/trestle-ml/trestle/pkg/ops/text"
@@ -28,6 +29,7 @@ var families = []family{
 	{"graph structure", core.Defs},
 	{"lists and arrays of tensors", list.Defs},
 	{"host compute and TPU", channel.Defs},
+	{"replicas and collectives", replica.Defs},
 	{"slicing, gathering and searching", index.Defs},
 	{"variables", variable.Defs},
 	{"elementwise", elementwise.Defs},

@@ -96,6 +96,9 @@ func (c *converter) nodes(defs []*tfproto.Node, function string, args ...graph.A
 	for i, def := range defs {
 		n := &nodes[i]
 		*n = graph.Node{Name: def.GetName(), Op: def.GetOp(), Attrs: c.attrs(def.GetAttr())}
+		if strings.HasPrefix(n.Op, "Collective") {
+			n.Attrs = n.Attrs.With(graph.Attr{Name: graph.DeviceAttr, Strings: []string{def.GetDevice()}})
+		}
 		switch {
 		case n.Name == "" || n.Op == "":
 			return nil, status.Invalidf("node number %d needs a name and an op", i+1).At(n.Name, n.Op, function)

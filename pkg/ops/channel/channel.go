@@ -12,7 +12,6 @@ import (
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
-	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -41,9 +40,6 @@ func Defs() []op.Def {
 		{Signature: "_XlaCompileMlirPlaceholderProgramKey() -> (program: string)", Lower: emptyText(3)},
 
 		{Signature: "TPUCompilationResult() -> (output: string)", Lower: emptyText()},
-		{Signature: "TPUReplicateMetadata() -> () {num_replicas: int >= 0}", Body: oneReplica("num_replicas")},
-		{Signature: "TPUReplicatedInput(inputs: N*T) -> (output: T) {N: int >= 1, T: type}", Body: oneReplica("N")},
-		{Signature: "TPUReplicatedOutput(input: T) -> (outputs: num_replicas*T) {num_replicas: int >= 1, T: type}", Body: oneReplica("num_replicas")},
 	}
 }
 
@@ -137,18 +133,4 @@ func declaredShapes(attr string) op.ShapesFunc {
 // emptyText lowers the ops that stand for what only a TPU runtime would fill in.
 func emptyText(dims ...int) op.LowerFunc {
 	return func(c *op.Lowering) ([]*hlo.Value, error) { return op.One(c.B.Zeros(tensor.String, dims)) }
-}
-
-// oneReplica defines an op at the boundary of a TPU computation, which for one replica passes its input on.
-func oneReplica(count string) func(*op.Node) (*graph.Function, error) {
-	return func(n *op.Node) (*graph.Function, error) {
-		if replicas := n.Int(count); replicas > 1 {
-			return nil, status.Errorf(status.Unsupported, "the computation has %d replicas, and only one is supported", replicas)
-		}
-		body := &graph.Function{Name: n.Op.Name, Inputs: n.Op.Inputs, Outputs: n.Op.Outputs}
-		for _, input := range n.Op.Inputs {
-			body.Returns = append(body.Returns, graph.Port{Node: input.Name, Index: graph.Whole})
-		}
-		return body, nil
-	}
 }

@@ -22,7 +22,23 @@ type Env interface {
 	// Send passes tensors to the Receive of the same key in this call, in order.
 	Send(key string, values []*tensor.Tensor)
 	Receive(ctx context.Context, key string) ([]*tensor.Tensor, error)
+	// Meet waits for all the members of a meeting in this call, and returns what each brought, in order of rank.
+	Meet(ctx context.Context, meeting Meeting, value *tensor.Tensor) ([]*tensor.Tensor, error)
 }
+
+// Meeting is one member's part in a collective.
+type Meeting struct {
+	Key  string
+	Size int
+	// Rank orders the members: shorter first, so that numbers in it compare as numbers.
+	Rank string
+}
+
+// An op that declares these attributes is told by the clusterer which replica it belongs to, and how many there are.
+const (
+	ReplicaAttr  = "_replica"
+	ReplicasAttr = "_replicas"
+)
 
 // Variable is the object in a variable's handle.
 type Variable interface {
