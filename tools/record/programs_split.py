@@ -50,7 +50,7 @@ class Keys:
 
 
 STYLES = {
-    "old_bridge": Keys(*["host_compute_channel_cluster_f_0"] * 2, "oc_if_pred_choice", "oc_while_pred_loop"),
+    "old_bridge": Keys("host_compute_channel_cluster_f_0", "host_compute_channel_cluster_f_0", "oc_if_pred_choice", "oc_while_pred_loop"),
     "mlir_bridge": Keys(
         "host_compute_channel_1_args",
         "host_compute_channel_1_retvals",
