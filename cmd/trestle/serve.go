@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/trestle-ml/trestle/pkg/stack"
+	"github.com/trestle-ml/trestle/pkg/store"
 )
 
 type serveCommand struct {
@@ -46,6 +47,8 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 	s.flags.StringVar(&s.config.Listen, "listen", "", "the `HOST:PORT` of the embedded server (default "+defaultAddress+")")
 	s.flags.StringVar(&s.config.DataDir, "data", "", "keep the embedded server's models in this `DIR`, not in memory")
 	s.flags.StringVar(&s.role, "role", "", "the executor's only `ROLE`: device or host (default both)")
+	s.flags.IntVar(&s.config.Replicas, "replicas", 1, "keep new streams on `N` servers of the NATS cluster")
+	s.flags.DurationVar(&s.config.CollectAfter, "collect-after", store.DefaultCollectAfter, "how long the importer leaves stored data that no model needs")
 	s.flags.StringVar(&s.health, "health", "", "answer /healthz and /readyz over HTTP on `HOST:PORT` (or TRESTLE_HEALTH)")
 	s.flags.DurationVar(&s.drain, "drain", 30*time.Second, "how long to wait for the work in hand when stopping")
 	s.flags.StringVar(&s.verbosity, "log-level", "info", "the least `LEVEL` to log: debug, info, warn or error")

@@ -73,6 +73,8 @@ func Connect(ctx context.Context, config Config) (*Conn, error) {
 		nats.Timeout(dialTime),
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(250 * time.Millisecond),
+		// A server that is frozen, or cut off, closes no socket.
+		nats.PingInterval(3 * time.Second), nats.MaxPingsOutstanding(3),
 		// Otherwise a request that has already failed would be delivered when the server comes back.
 		nats.ReconnectBufSize(-1),
 		nats.ReconnectHandler(func(*nats.Conn) { c.reconnected() }),
@@ -186,8 +188,8 @@ func translate(err error) error {
 	switch {
 	case err == nil || errors.As(err, &known):
 		return err
-	case errors.As(err, &refused) && outOfSpace[refused.ErrorCode]:
-		return status.Errorf(status.ResourceExhausted, "the bus has no room to store more: %w", err)
+	case errors.As(err, &refused) && (outOfSpace[refused.ErrorCode] || strings.Contains(refused.Description, "no space left")):
+		return status.Errorf(status.ResourceExhausted, "%w: %s", ErrFull, refused.Description).WithHint("unload a model, or give NATS more storage")
 	case errors.Is(err, nats.ErrMaxPayload):
 		return status.Errorf(status.ResourceExhausted, "a message is larger than the bus allows: %w", err)
 	case errors.Is(err, nats.ErrConnectionClosed):
@@ -196,6 +198,9 @@ func translate(err error) error {
 		return status.Errorf(status.Unavailable, "the bus did not answer: %w", err)
 	}
 }
+
+// ErrFull marks a write that may succeed once something has been deleted.
+var ErrFull = errors.New("the bus has no room to store more")
 
 // outOfSpace holds JetStream's codes for a limit of the account, of the server, of memory and of storage.
 var outOfSpace = map[jetstream.ErrorCode]bool{10002: true, 10023: true, 10028: true, 10047: true}

@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.opentelemetry.io/otel/attribute"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/trestle-ml/trestle/internal/span"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -28,6 +29,11 @@ const (
 	drainWait = 500 * time.Millisecond
 	// maxDeliveries sets aside work that keeps failing, or that kills whoever takes it.
 	maxDeliveries = 8
+	// trustedDeliveries is how often a message is worked on beside others. After that it runs alone, so that one
+	// which kills its replica does not take its neighbours to the limit with it.
+	trustedDeliveries = 3
+	// outage is how long a delivery waits for the store or another service, so that a short absence costs no delivery.
+	outage = 15 * time.Second
 )
 
 // QueueStreams describes the work queues, which must exist before anything is published.
@@ -58,6 +64,18 @@ func (c *Conn) Submit(ctx context.Context, submission *wire.Submission) (err err
 	return Do(ctx, func(context.Context) error { return c.NATS.PublishMsg(message) })
 }
 
+// Submissions returns how many are waiting for an importer, or being imported.
+func (c *Conn) Submissions(ctx context.Context) (count uint64, err error) {
+	err = Do(ctx, func(ctx context.Context) error {
+		stream, err := c.JetStream.Stream(ctx, intakeStream)
+		if err == nil {
+			count = stream.CachedInfo().State.Msgs
+		}
+		return err
+	})
+	return count, err
+}
+
 // Enqueue stores a task for a listener, and returns once the queue has it. A stage that runs twice enqueues once.
 func (c *Conn) Enqueue(ctx context.Context, listener string, task *wire.Task) (err error) {
 	message := nats.NewMsg(wire.Channel{Listener: listener, Job: task.Job, Number: task.Channel}.Queue())
@@ -86,13 +104,17 @@ type Worker struct {
 
 // Consume starts a worker, which runs until Drain or Close.
 func (c *Conn) Consume(ctx context.Context, worker Worker) error {
-	consumer, err := c.consumer(ctx)
+	var consumer jetstream.Consumer
+	err := Retry(ctx, outage, func() (err error) {
+		consumer, err = c.consumer(ctx)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	taking, stop := context.WithCancel(c.alive)
 	c.onStop(stop)
-	slots := make(chan struct{}, worker.Limit)
+	slots := semaphore.NewWeighted(int64(worker.Limit))
 	c.workers.Go(func() {
 		for taking.Err() == nil {
 			if err := c.pull(taking, consumer, worker, slots); err != nil && taking.Err() == nil {
@@ -123,7 +145,7 @@ func (c *Conn) consumer(ctx context.Context) (consumer jetstream.Consumer, err e
 }
 
 // pull asks for one message whenever a slot is free, so that a backlog spreads over replicas by their capacity.
-func (c *Conn) pull(taking context.Context, consumer jetstream.Consumer, worker Worker, slots chan struct{}) error {
+func (c *Conn) pull(taking context.Context, consumer jetstream.Consumer, worker Worker, slots *semaphore.Weighted) error {
 	messages, err := consumer.Messages(jetstream.PullMaxMessages(1), jetstream.PullExpiry(ackWait))
 	if err != nil {
 		return err
@@ -136,32 +158,39 @@ func (c *Conn) pull(taking context.Context, consumer jetstream.Consumer, worker 
 		messages.Drain()
 		time.AfterFunc(drainWait, giveUp)
 	})()
-	for {
-		select {
-		case slots <- struct{}{}:
-		case <-taking.Done():
-			return nil
-		}
+	for slots.Acquire(taking, 1) == nil {
 		delivery, err := messages.Next(jetstream.NextContext(waiting))
 		if err != nil {
-			<-slots
+			slots.Release(1)
 			return err
 		}
-		c.workers.Go(func() {
-			defer func() { <-slots }()
-			c.process(worker, delivery)
-		})
+		c.dispatch(taking, worker, delivery, slots)
 	}
+	return nil
 }
 
-// process handles one delivery and settles it. If the settlement is lost, the message just comes again.
-func (c *Conn) process(worker Worker, delivery jetstream.Msg) {
+// dispatch starts work on a delivery that holds one slot.
+func (c *Conn) dispatch(taking context.Context, worker Worker, delivery jetstream.Msg, slots *semaphore.Weighted) {
 	metadata, err := delivery.Metadata()
 	if err != nil {
 		_ = delivery.Term()
+		slots.Release(1)
 		return
 	}
-	defer Every(ackWait/4, func() { _ = delivery.InProgress() })()
+	stopClaiming, held := Every(ackWait/4, func() { _ = delivery.InProgress() }), int64(1)
+	if metadata.NumDelivered > trustedDeliveries && slots.Acquire(c.alive, int64(worker.Limit-1)) == nil {
+		held = int64(worker.Limit)
+	}
+	c.workers.Go(func() {
+		defer slots.Release(held)
+		defer stopClaiming()
+		c.process(taking, worker, delivery, metadata)
+	})
+}
+
+// process handles one delivery and settles it. If the settlement is lost, the message just comes again.
+func (c *Conn) process(taking context.Context, worker Worker, delivery jetstream.Msg, metadata *jetstream.MsgMetadata) {
+	var err error
 	ctx, processing := c.startProcessing(worker.Name, delivery.Subject(), delivery.Headers())
 	processing.SetAttributes(attribute.Int64("trestle.queued_ms", time.Since(metadata.Timestamp).Milliseconds()))
 	message := &Message{
@@ -171,7 +200,10 @@ func (c *Conn) process(worker Worker, delivery jetstream.Msg) {
 	if metadata.NumDelivered > maxDeliveries {
 		err = status.Errorf(status.Internal, "the %s was stopped %d times while working on this", c.name, maxDeliveries)
 	} else {
-		err = guarded(func() error { return worker.Handle(ctx, message) })
+		_ = Retry(taking, outage, func() error { // its own error would hide the handler's
+			err = guarded(func() error { return worker.Handle(ctx, message) })
+			return err
+		})
 	}
 	defer span.End(processing, err)
 
@@ -185,7 +217,7 @@ func (c *Conn) process(worker Worker, delivery jetstream.Msg) {
 	default:
 		cause := c.report(ctx, err)
 		unrecorded := guarded(func() error { return worker.Fail(ctx, message, cause) })
-		if status.CodeOf(unrecorded).Retryable() {
+		if status.CodeOf(unrecorded).Retryable() || errors.Is(unrecorded, ErrFull) || c.alive.Err() != nil {
 			_ = delivery.NakWithDelay(ackWait)
 			return
 		}

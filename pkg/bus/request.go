@@ -23,7 +23,7 @@ const (
 	repeatAfter  = 3 * pulseInterval
 	abandonAfter = 20 * pulseInterval
 	// maxSilences allows for a frozen replica, which the server goes on choosing as often as a live one.
-	maxSilences = 8
+	maxSilences = 16
 	// maxMuteSilences is lower, as such a listener may only be slow, and each attempt would add to its work.
 	maxMuteSilences = 3
 	// rollCallAfter is the silence after which an asker first checks that anyone is there.
@@ -45,11 +45,18 @@ type Request struct {
 	MayBeMute bool
 	// Patience is how long to keep trying while the service is missing or busy.
 	Patience time.Duration
+	// Repeatable says that the listener tells for itself whether a request may run twice: see Repeated.
+	// It is then sent again, marked as a repeat, if its listener falls silent.
+	Repeatable bool
+	// repeated is set once an attempt may have been started.
+	repeated bool
 }
 
 // attempts returns how many times the request may be sent to listeners that fall silent.
 func (r *Request) attempts() int {
 	switch {
+	case r.Repeatable:
+		return maxSilences
 	case r.Channel == nil || r.Once:
 		return 1
 	case r.MayBeMute:
@@ -68,7 +75,7 @@ func (r *Request) silenceLimit(hasPulsed bool) time.Duration {
 }
 
 // Ask sends a message and decodes the reply into answer. An error in the reply is returned as the error.
-// A request that may have been started is never sent again, unless it is on a channel.
+// A request that may have been started is never sent again, unless it is on a channel or Repeatable.
 func (c *Conn) Ask(ctx context.Context, request Request, message wire.Message, answer wire.Answer) error {
 	body := buffers.Get().(*buffer)
 	defer c.recycle(body)
@@ -77,11 +84,8 @@ func (c *Conn) Ask(ctx context.Context, request Request, message wire.Message, a
 	}
 	var final error
 	err := Retry(ctx, request.Patience, func() error {
-		reply, err := c.exchange(ctx, request, body.bytes)
-		for silences := 1; errors.Is(err, errSilent) && silences < request.attempts(); silences++ {
-			reply, err = c.exchange(ctx, request, body.bytes)
-		}
-		if errors.Is(err, errSilent) {
+		reply, err := c.persist(ctx, &request, body.bytes)
+		if errors.Is(err, errSilent) || errors.Is(err, ErrUnrepeatable) {
 			final = err
 			return nil
 		}
@@ -110,8 +114,21 @@ func decodeAnswer(reply []byte, answer wire.Answer) error {
 // errSilent marks an exchange that broke off after the other side may have set to work.
 var errSilent = errors.New("it may have been stopped")
 
+// persist sends a request to one listener after another, for as long as they fall silent.
+func (c *Conn) persist(ctx context.Context, request *Request, body []byte) ([]byte, error) {
+	for attempt := 1; ; attempt++ {
+		first := !request.repeated
+		reply, err := c.exchange(ctx, request, body)
+		if !errors.Is(err, errSilent) || attempt >= request.attempts() || first && request.repeated {
+			return reply, err
+		}
+		request.repeated = request.Repeatable
+	}
+}
+
 // exchange makes one attempt at a request.
-func (c *Conn) exchange(ctx context.Context, request Request, body []byte) (reply []byte, err error) {
+func (c *Conn) exchange(ctx context.Context, original *Request, body []byte) (reply []byte, err error) {
+	request, answered := *original, false
 	var l *line
 	if request.Channel == nil {
 		l, err = c.lines.take(c.NATS)
@@ -124,9 +141,12 @@ func (c *Conn) exchange(ctx context.Context, request Request, body []byte) (repl
 	if err != nil {
 		return nil, translate(err)
 	}
-	defer func() { c.lines.release(l, err == nil && request.Channel == nil) }()
+	defer func() { c.lines.release(l, answered && request.Channel == nil) }()
 
 	message := &nats.Msg{Subject: request.Subject, Reply: l.subscription.Subject, Data: body, Header: nats.Header{wire.PulseHeader: yes}}
+	if request.repeated {
+		message.Header[wire.RepeatHeader] = yes
+	}
 	if deadline, ok := ctx.Deadline(); ok {
 		message.Header.Set(wire.TimeoutHeader, strconv.FormatInt(time.Until(deadline).Milliseconds()+1, 10))
 	}
@@ -141,11 +161,32 @@ func (c *Conn) exchange(ctx context.Context, request Request, body []byte) (repl
 	}
 	defer withdraw()
 	answer, err := c.await(ctx, l, request)
+	if errors.Is(err, errSilent) && request.Repeatable && !request.repeated {
+		original.repeated = true
+		if reply, err = c.persist(ctx, original, body); !errors.Is(err, ErrUnrepeatable) {
+			return reply, err
+		}
+		// Only the first attempt can run, and its listener may just be slow.
+		request.Repeatable = false
+		answer, err = c.await(ctx, l, request)
+	}
 	if err != nil {
 		return nil, err
 	}
+	if answered = true; request.repeated && answer.Header.Get(wire.RepeatHeader) != "" {
+		return nil, ErrUnrepeatable
+	}
 	return c.wholeBody(ctx, answer)
 }
+
+// ErrUnrepeatable is a handler's answer to a repeated request that must not run twice.
+var ErrUnrepeatable = status.Errorf(status.Unavailable, "the call has effects and may already have run, so it was not repeated")
+
+// repeatKey is in the context of a request that has been sent before.
+type repeatKey struct{}
+
+// Repeated reports whether the request in hand may already have been started by another replica.
+func Repeated(ctx context.Context) bool { return ctx.Value(repeatKey{}) != nil }
 
 var yes = []string{"1"}
 
@@ -161,6 +202,9 @@ func (c *Conn) await(ctx context.Context, l *line, request Request) (*nats.Msg, 
 		l.silence.Reset(wait)
 		select {
 		case message := <-l.messages:
+			if message.Header.Get(wire.StoppedHeader) != "" {
+				return nil, status.Errorf(status.Unavailable, "the %s gave up the request: %w", request.Listener, errSilent)
+			}
 			if len(message.Data) > 0 {
 				return message, nil
 			}

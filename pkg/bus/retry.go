@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// tryTime bounds one round trip to JetStream, so that a lost message does not cost a whole deadline.
-	tryTime = 20 * time.Second
+	// firstTryTime and tryTime bound a round trip to JetStream, so that a lost message does not cost a whole deadline.
+	firstTryTime = 2 * time.Second
+	tryTime      = 8 * firstTryTime
 	// Patience is how long to keep trying a service that is missing: long enough for a replica to
 	// take over or a connection to come back, and short enough to count as a quick answer.
 	Patience = 2 * time.Second
@@ -42,18 +43,24 @@ func Retry(ctx context.Context, patience time.Duration, attempt func() error) er
 	return err
 }
 
-// Try makes one round trip to the server, and gives its error a code.
+// Try makes a round trip to the server, and gives its error a code. A trip that gets no answer is made
+// again with twice the time, since a server that stops or loses an election drops what it was asked.
 func Try(ctx context.Context, trip func(context.Context) error) error {
-	bounded, cancel := context.WithTimeout(ctx, tryTime)
-	defer cancel()
-	err := trip(bounded)
-	if err != nil && ctx.Err() != nil {
-		return Ended(ctx, "the bus")
+	for limit := firstTryTime; ; limit *= 2 {
+		bounded, cancel := context.WithTimeout(ctx, limit)
+		err := trip(bounded)
+		unanswered := err != nil && bounded.Err() != nil
+		cancel()
+		if err != nil && ctx.Err() != nil {
+			return Ended(ctx, "the bus")
+		}
+		if !unanswered || limit >= tryTime {
+			return translate(err)
+		}
 	}
-	return translate(err)
 }
 
-// Do is Try with retries, for a round trip that can safely be repeated.
+// Do is Try that also repeats a trip which is refused for a reason that may pass.
 func Do(ctx context.Context, trip func(context.Context) error) error {
 	return Retry(ctx, Patience, func() error { return Try(ctx, trip) })
 }

@@ -3,6 +3,7 @@ package bus
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -149,10 +150,17 @@ func (p *pool) answer(request *nats.Msg) {
 	if err == nil {
 		err = encodeAnswer(ctx, body, message.Encoding, answer)
 	}
+	reply := &nats.Msg{Subject: request.Reply}
+	if errors.Is(err, ErrUnrepeatable) {
+		reply.Header = nats.Header{wire.RepeatHeader: yes}
+	} else if err != nil && c.alive.Err() != nil {
+		reply.Header, err = nats.Header{wire.StoppedHeader: yes}, status.Errorf(status.Unavailable, "the %s was stopped", c.name)
+	}
 	if err != nil {
 		_ = encodeAnswer(ctx, body, message.Encoding, &wire.Reply{Error: c.report(ctx, err)}) // it holds only text
 	}
-	if _, unsent := c.send(&nats.Msg{Subject: request.Reply, Data: body.bytes}, &c.offers); unsent != nil {
+	reply.Data = body.bytes
+	if _, unsent := c.send(reply, &c.offers); unsent != nil {
 		c.Logger.Warn("could not answer", "subject", request.Subject, "error", unsent)
 	}
 	span.End(processing, err)
@@ -171,6 +179,9 @@ func (p *pool) handle(ctx context.Context, request *nats.Msg, message *Message) 
 			return nil, status.Invalidf("%s must be a whole number of milliseconds, got %q", wire.TimeoutHeader, header)
 		}
 		timeout = time.Duration(milliseconds) * time.Millisecond
+	}
+	if message.Headers.Get(wire.RepeatHeader) != "" {
+		ctx = context.WithValue(ctx, repeatKey{}, true)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

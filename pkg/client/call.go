@@ -54,12 +54,13 @@ func (c *Call) message() *wire.Call {
 
 // Call runs a loaded model. The executor stops when ctx ends, or after ten minutes if it has no deadline.
 // A call that no executor has started, because none is there or all are busy, is retried for two seconds.
+// If its executor dies, it goes to another, unless it can write the model's state or reach a stateful worker.
 func (c *Client) Call(ctx context.Context, model string, call Call) (*Result, error) {
 	if err := wire.CheckName(model); err != nil {
 		return nil, err
 	}
 	var answer wire.Result
-	request := bus.Request{Subject: wire.RunPrefix + wire.Escape(model), Listener: wire.Executor, Patience: bus.Patience}
+	request := bus.Request{Subject: wire.RunPrefix + wire.Escape(model), Listener: wire.Executor, Patience: bus.Patience, Repeatable: true}
 	if err := c.conn.Ask(ctx, request, call.message(), &answer); err != nil {
 		return nil, typed(err)
 	}

@@ -1,9 +1,11 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/device/cpu"
@@ -41,30 +43,45 @@ func (s *Stack) startReplica(ctx context.Context, service Service) (err error) {
 	}
 	s.replicas = append(s.replicas, r)
 
-	layout := store.Config{Memory: s.server != nil && s.config.DataDir == ""}
-	if len(s.replicas) == 1 {
-		if err := store.Create(ctx, r.conn, layout); err != nil {
+	if err := s.openStore(ctx, r, len(s.replicas) == 1); err != nil {
+		return err
+	}
+	if err := r.run(ctx, service, id, &s.config); err != nil {
+		return err
+	}
+	return bus.Retry(ctx, 0, func() error { return r.conn.Ping(ctx) })
+}
+
+// openStore allows for a cluster that has yet to elect its leaders.
+func (s *Stack) openStore(ctx context.Context, r *replica, create bool) error {
+	const election = 20 * time.Second
+	layout := store.Config{Memory: s.server != nil && s.config.DataDir == "", Replicas: s.config.Replicas}
+	ensure := func(ctx context.Context) error {
+		return bus.Retry(ctx, election, func() error { return store.Create(ctx, r.conn, layout) })
+	}
+	if create {
+		if err := ensure(ctx); err != nil {
 			return err
 		}
 		// The server may come back without its data.
 		r.conn.OnReconnect(func() {
-			if err := store.Create(r.conn.Context(), r.conn, layout); err != nil {
-				logger.Warn("could not check the streams", "error", err)
-			}
+			go func() { // it ends with the connection
+				if err := ensure(r.conn.Context()); err != nil && r.conn.Context().Err() == nil {
+					r.conn.Logger.Warn("could not check the streams", "error", err)
+				}
+			}()
 		})
 	}
-	if r.store, err = store.Open(ctx, r.conn); err != nil {
+	return bus.Retry(ctx, election, func() (err error) {
+		r.store, err = store.Open(ctx, r.conn)
 		return err
-	}
-	if err := r.run(ctx, service, id, s.config.Role); err != nil {
-		return err
-	}
-	return r.conn.Ping(ctx)
+	})
 }
 
-func (r *replica) run(ctx context.Context, service Service, id string, role Role) error {
+func (r *replica) run(ctx context.Context, service Service, id string, config *Config) error {
 	switch service {
 	case Importer:
+		go r.store.NewCollector().Run(r.conn.Context(), cmp.Or(config.CollectAfter, store.DefaultCollectAfter))
 		return importer.Start(ctx, r.conn, r.store)
 	case Clusterer:
 		return clusterer.Start(ctx, r.conn, r.store)
@@ -75,7 +92,7 @@ func (r *replica) run(ctx context.Context, service Service, id string, role Role
 	if err != nil {
 		return err
 	}
-	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{ID: id, Device: device, Calls: role != Host, HostWork: role != Device})
+	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device})
 	r.free = func() error { return errors.Join(running.Close(), device.Close()) }
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -61,9 +62,17 @@ type Config struct {
 	// DataDir is where the embedded server keeps models across restarts. Without one they are kept in memory.
 	DataDir string
 
+	// Replicas is how many servers of a NATS cluster hold each stream that the stack has to create. The default is 1.
+	Replicas int
+	// CollectAfter is how long an importer leaves stored files and artefacts that no model needs. The default is 30 seconds.
+	CollectAfter time.Duration
+
 	// Logger hears of failures that no caller is told of. The default discards them.
 	Logger *slog.Logger
 }
+
+// maxReplicas is JetStream's limit.
+const maxReplicas = 5
 
 func (c *Config) check() error {
 	for _, service := range c.Services {
@@ -73,6 +82,12 @@ func (c *Config) check() error {
 	}
 	if c.Role != "" && c.Role != Device && c.Role != Host {
 		return status.Invalidf("an executor's role is %q or %q, got %q", Device, Host, c.Role)
+	}
+	if c.Replicas < 0 || c.Replicas > maxReplicas || c.Replicas > 1 && c.Server == "" {
+		return status.Invalidf("streams can have up to %d replicas on a NATS cluster, and one on the embedded server, got %d", maxReplicas, c.Replicas)
+	}
+	if c.CollectAfter < 0 {
+		return status.Invalidf("the time before collection cannot be negative, got %v", c.CollectAfter)
 	}
 	if c.Server != "" && (c.Listen != "" || c.DataDir != "") {
 		return status.Invalidf("a stack that joins a server has none of its own to give an address or a data folder")

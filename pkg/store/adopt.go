@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"hash"
 	"io"
@@ -12,8 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/trestle-ml/trestle/internal/codec"
-	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
@@ -33,8 +32,8 @@ type Object struct {
 	index blobIndex
 	// digest is nil if the store has a verified copy, which is then read instead.
 	digest hash.Hash
-	// replaces is set if the store has an index for this hash whose chunks are gone.
-	replaces bool
+	// replaces is the sequence number of an index for this hash that is of no use, if the store has one.
+	replaces uint64
 }
 
 // OpenObject finds an object in the uploads bucket.
@@ -44,36 +43,44 @@ func (s *Store) OpenObject(ctx context.Context, name string) (*Object, error) {
 		return nil, err
 	}
 	o := &Object{Hash: claimed, Size: int64(info.Size), store: s, name: name, ctx: ctx}
-	known, err := s.storedIndex(ctx, claimed)
-	if err != nil {
+	known, err := o.reuse(ctx)
+	for errors.Is(err, errOvertaken) { // by the collector, or by another import
+		known, err = o.reuse(ctx)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case known != nil:
+		o.index, o.Size = *known, known.size()
+	default:
+		o.index.Name, o.index.Object, o.digest = name, info.NUID, sha256.New()
+	}
+	return o, nil
+}
+
+// reuse returns the index of a sound copy that the store has, or nil. It writes that index again, to keep the collector off.
+func (o *Object) reuse(ctx context.Context) (known *blobIndex, err error) {
+	if known, o.replaces, err = o.store.storedIndex(ctx, indexKey(o.Hash)); known == nil || known.Damaged || len(known.Sequences) == 0 {
 		return nil, err
 	}
-	if known != nil && len(known.Sequences) > 0 {
-		_, err := s.chunks.next(ctx, known.Object, known.Sequences[len(known.Sequences)-1])
-		if err == nil {
-			o.index, o.Size = *known, known.size()
-			return o, nil
-		}
-		if o.replaces = errors.Is(err, errFileGone); !o.replaces {
-			return nil, err
-		}
+	if _, err = o.store.chunks.next(ctx, known.Object, known.Sequences[len(known.Sequences)-1]); errors.Is(err, errFileGone) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	o.index.Object, o.digest = info.NUID, sha256.New()
-	return o, nil
+	return known, o.store.saveIndex(ctx, o.Hash, known, o.replaces)
 }
 
 func (s *Store) objectInfo(ctx context.Context, name string) (info *jetstream.ObjectInfo, hash string, err error) {
 	if err := wire.CheckName(name); err != nil {
 		return nil, "", status.Invalidf("%q cannot be the name of an uploaded object", name)
 	}
-	err = bus.Do(ctx, func(ctx context.Context) error {
-		if info, err = s.uploads.GetInfo(ctx, name); errors.Is(err, jetstream.ErrObjectNotFound) {
-			return status.Errorf(status.NotFound, "the bucket %s has no object %q", uploadsBucket, name)
-		}
-		return err
-	})
+	meta, err := s.chunks.stream.last(ctx, metaSubject(name))
 	if err != nil {
 		return nil, "", err
+	}
+	if info = new(jetstream.ObjectInfo); meta == nil || json.Unmarshal(meta.Data, info) != nil || info.Deleted {
+		return nil, "", status.Errorf(status.NotFound, "the bucket %s has no object %q", uploadsBucket, name)
 	}
 	digest, err := jetstream.DecodeObjectDigest(info.Digest)
 	if err != nil || len(digest) != sha256.Size || !wire.IsToken(info.NUID) || info.Size > math.MaxInt64 {
@@ -121,7 +128,8 @@ func (o *Object) indexUpTo(end int64) error {
 			return err
 		}
 		o.digest.Write(chunk.Data)
-		index.Sequences, index.Ends = append(index.Sequences, chunk.Sequence), append(index.Ends, index.size()+int64(len(chunk.Data)))
+		index.add(chunk)
+		o.store.chunks.remember(index.Object, chunk)
 	}
 	return nil
 }
@@ -147,9 +155,12 @@ func (o *Object) Commit(ctx context.Context) error {
 	if err := o.Verify(); err != nil || o.digest == nil {
 		return err
 	}
-	encoded, err := codec.Marshal(&o.index)
-	if err != nil {
-		return err
+	for {
+		if err := o.store.saveIndex(ctx, o.Hash, &o.index, o.replaces); !errors.Is(err, errOvertaken) {
+			return err
+		}
+		if known, err := o.reuse(ctx); !errors.Is(err, errOvertaken) && (known != nil || err != nil) {
+			return err
+		}
 	}
-	return o.store.artefacts.put(ctx, indexKey(o.Hash), codec.Hash(encoded), encoded, !o.replaces)
 }

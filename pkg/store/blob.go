@@ -2,7 +2,7 @@ package store
 
 import (
 	"context"
-	"errors"
+	"hash/crc32"
 	"runtime"
 	"slices"
 
@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/trestle-ml/trestle/internal/codec"
-	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
@@ -26,11 +25,23 @@ const (
 
 // blobIndex says where the chunks of a verified object lie, so that any range can be read without the rest.
 type blobIndex struct {
-	// Object is the id in the subject of the chunks.
+	// Name is the object's, and Object the id in the subject of its chunks.
+	Name   string `msgpack:"name"`
 	Object string `msgpack:"object"`
 	// Sequences holds each chunk's place in the stream, and Ends the offset at which it ends.
 	Sequences []uint64 `msgpack:"sequences"`
 	Ends      []int64  `msgpack:"ends"`
+	// Sums holds each chunk's CRC-32C, since the file's hash cannot check a range.
+	Sums []uint32 `msgpack:"sums"`
+	// Damaged is set once a reader has found a chunk missing or wrong.
+	Damaged bool `msgpack:"damaged"`
+}
+
+func checksum(chunk []byte) uint32 { return crc32.Checksum(chunk, crc32.MakeTable(crc32.Castagnoli)) }
+
+func (b *blobIndex) add(chunk *jetstream.RawStreamMsg) {
+	b.Sequences, b.Ends = append(b.Sequences, chunk.Sequence), append(b.Ends, b.size()+int64(len(chunk.Data)))
+	b.Sums = append(b.Sums, checksum(chunk.Data))
 }
 
 // start returns the offset of chunk i, or the size if that is one past the last.
@@ -43,16 +54,22 @@ func (b *blobIndex) start(i int) int64 {
 
 func (b *blobIndex) size() int64 { return b.start(len(b.Ends)) }
 
-// indexKey keeps a blob's index apart from an artefact with the same content.
-func indexKey(hash string) string { return codec.Hash([]byte("index of " + hash)) }
+// indexKind starts the key of each blob's index.
+const indexKind = "index-"
 
-// storedIndex returns the index of the blob with a hash, or nil if there is none.
-func (s *Store) storedIndex(ctx context.Context, hash string) (*blobIndex, error) {
-	index, err := Load[blobIndex](ctx, s, indexKey(hash))
-	if status.CodeOf(err) == status.DataLoss || err == nil && len(index.Sequences) != len(index.Ends) {
-		return nil, nil
+func indexKey(hash string) string { return indexKind + codec.Hash([]byte(hash))[:58] }
+
+// storedIndex returns the index under a key, or nil if there is no sound one, and the sequence number of what is there.
+func (s *Store) storedIndex(ctx context.Context, key string) (_ *blobIndex, sequence uint64, err error) {
+	encoded, sequence, err := s.artefacts.read(ctx, key)
+	if err != nil && status.CodeOf(err) != status.DataLoss {
+		return nil, 0, err
 	}
-	return index, err
+	index := new(blobIndex)
+	if err != nil || codec.Unmarshal(encoded, index) != nil || len(index.Ends) != len(index.Sequences) || len(index.Sums) != len(index.Sequences) {
+		index = nil
+	}
+	return index, sequence, nil
 }
 
 // ReadRange implements graph.Blobs.
@@ -64,7 +81,7 @@ func (s *Store) ReadRange(ctx context.Context, source graph.Range, into []byte) 
 			return err
 		}
 	}
-	index, err := s.storedIndex(ctx, source.Blob)
+	index, _, err := s.storedIndex(ctx, indexKey(source.Blob))
 	if err != nil {
 		return err
 	}
@@ -72,7 +89,27 @@ func (s *Store) ReadRange(ctx context.Context, source graph.Range, into []byte) 
 		return errFileGone
 	}
 	s.blobs.put(source.Blob, index)
-	return s.chunks.read(ctx, index, source.Offset, into)
+	if err = s.chunks.read(ctx, index, source.Offset, into); status.CodeOf(err) == status.DataLoss {
+		s.distrust(ctx, source.Blob, index)
+	}
+	return err
+}
+
+// distrust marks a blob's index as damaged, so that the next upload of its file takes its place.
+func (s *Store) distrust(ctx context.Context, hash string, index *blobIndex) {
+	stored, sequence, err := s.storedIndex(ctx, indexKey(hash))
+	if err == nil && stored != nil && stored.Object == index.Object && !stored.Damaged {
+		stored.Damaged = true
+		_ = s.saveIndex(ctx, hash, stored, sequence) // the next reader tries again
+	}
+}
+
+func (s *Store) saveIndex(ctx context.Context, hash string, index *blobIndex, replaces uint64) error {
+	encoded, err := codec.Marshal(index)
+	if err != nil {
+		return err
+	}
+	return s.artefacts.replace(ctx, indexKey(hash), encoded, replaces)
 }
 
 // collectAfter runs the garbage collector after every so many bytes read from disk. An embedded server frees the
@@ -86,11 +123,11 @@ func (s *Store) collectAfter(bytes int) {
 	}
 }
 
-var errFileGone = status.Errorf(status.DataLoss, "a file of the model is no longer in the store").WithHint("load the model again")
+var errFileGone = status.Errorf(status.DataLoss, "a stored file of the model is missing or damaged").WithHint("load the model again")
 
 // chunkReader fetches single chunks of uploaded objects.
 type chunkReader struct {
-	stream jetstream.Stream
+	stream stream
 	recent recent[chunkID, []byte]
 }
 
@@ -137,23 +174,22 @@ func (r *chunkReader) chunk(ctx context.Context, index *blobIndex, i int) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	if message.Sequence != index.Sequences[i] || int64(len(message.Data)) != index.Ends[i]-index.start(i) {
+	if message.Sequence != index.Sequences[i] || int64(len(message.Data)) != index.Ends[i]-index.start(i) || checksum(message.Data) != index.Sums[i] {
 		return nil, errFileGone
 	}
+	r.remember(index.Object, message)
 	return message.Data, nil
 }
 
+func (r *chunkReader) remember(object string, chunk *jetstream.RawStreamMsg) {
+	r.recent.put(chunkID{object, chunk.Sequence}, chunk.Data)
+}
+
 // next fetches the first chunk of an object at or after a place in the stream.
-func (r *chunkReader) next(ctx context.Context, object string, sequence uint64) (message *jetstream.RawStreamMsg, err error) {
-	err = bus.Do(ctx, func(ctx context.Context) error {
-		message, err = r.stream.GetMsg(ctx, sequence, jetstream.WithGetMsgSubject(chunkSubject(object)))
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return errFileGone
-		}
-		return err
-	})
-	if err == nil {
-		r.recent.put(chunkID{object, message.Sequence}, message.Data)
+func (r *chunkReader) next(ctx context.Context, object string, sequence uint64) (*jetstream.RawStreamMsg, error) {
+	message, err := r.stream.next(ctx, chunkSubject(object), sequence)
+	if message == nil && err == nil {
+		return nil, errFileGone
 	}
 	return message, err
 }

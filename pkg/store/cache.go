@@ -1,12 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
 	"os"
 	"runtime/debug"
+	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -34,13 +36,46 @@ var build = sync.OnceValue(func() string {
 	return hex.EncodeToString(hash.Sum(nil))
 })
 
-// cacheKey returns the key of what this build makes of a request.
+// A cached value's key starts with its kind.
+const (
+	planKind    = "plan-"
+	programKind = "prog-"
+)
+
+// cacheKey returns the key of what this build makes of a request. It names the graph or fragment that the
+// value is made from, which tells the collector how long to keep it.
 func cacheKey(request wire.Message) (string, error) {
+	var kind, source string
+	switch request := request.(type) {
+	case *wire.PlanRequest:
+		kind, source = planKind, cmp.Or(request.Fragment, request.Graph)
+	case *wire.LowerRequest:
+		kind, source = programKind, request.Fragment
+	}
+	if !wire.IsToken(source) {
+		return "", status.Invalidf("%q is not the key of a graph or a fragment", source)
+	}
 	encoded, err := wire.Msgpack.Encode(request)
 	if err != nil {
 		return "", err
 	}
-	return codec.Hash(append(encoded, build()...)), nil
+	return kind + stem(source) + "-" + codec.Hash(append(encoded, build()...))[:32], nil
+}
+
+// sourceOf returns the stem of the artefact that a cached value was made from.
+func sourceOf(key string) string {
+	_, rest, _ := strings.Cut(key, "-")
+	source, _, _ := strings.Cut(rest, "-")
+	return source
+}
+
+// Forget drops what was made of a request, so that it is made again.
+func (s *Store) Forget(ctx context.Context, request wire.Message) error {
+	key, err := cacheKey(request)
+	if err != nil {
+		return err
+	}
+	return s.cache.stream.purge(ctx, cachePrefix+key)
 }
 
 // Cached returns what was made of a request, or nil if it never was, or has been evicted or damaged.
@@ -85,14 +120,14 @@ func (s *Store) Once(ctx context.Context, request wire.Message, produce func() (
 	if value, err = produce(); err != nil {
 		return nil, err
 	}
-	if err := s.cache.put(ctx, key, codec.Hash(value), value, false); err != nil {
+	if err := s.cache.put(ctx, key, codec.Hash(value), value); err != nil {
 		s.conn.Logger.Warn("could not cache a result", "error", err)
 	}
 	return value, nil
 }
 
 // lease claims a key until release is called or this process stops. It is Busy if another holds the key.
-// A lease that lapses costs only a second compilation, so failures to renew or release it are ignored.
+// A lease that lapses costs only a second compilation, so failures to take, renew or release it are ignored.
 func (s *Store) lease(ctx context.Context, key string) (release func(), err error) {
 	var revision uint64
 	err = bus.Try(ctx, func(ctx context.Context) error {
@@ -101,6 +136,9 @@ func (s *Store) lease(ctx context.Context, key string) (release func(), err erro
 		}
 		return err
 	})
+	if err != nil && status.CodeOf(err) != status.Busy && ctx.Err() == nil {
+		return func() {}, nil // the bucket is in memory, and may be the last to come back after a restart
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -3,20 +3,26 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
-// pollInterval covers for announcements that are lost while a connection is down.
-const pollInterval = time.Second
+const (
+	// pollInterval covers for announcements that are lost while a connection is down.
+	pollInterval = time.Second
+	// listWindow is how many records of a listing are fetched at once.
+	listWindow = 16
+)
 
 // Model returns the record of a name, or nil if it has none.
 func (s *Store) Model(ctx context.Context, name string) (*wire.Model, error) {
@@ -28,19 +34,18 @@ func (s *Store) record(ctx context.Context, name string) (model *wire.Model, rev
 	if err := wire.CheckName(name); err != nil {
 		return nil, 0, err
 	}
-	var entry jetstream.KeyValueEntry
-	err = bus.Do(ctx, func(ctx context.Context) error {
-		if entry, err = s.catalogue.Get(ctx, wire.Escape(name)); errors.Is(err, jetstream.ErrKeyNotFound) {
-			return nil
-		}
-		return err
-	})
-	if err != nil || entry == nil {
+	entry, err := s.records.last(ctx, recordPrefix+wire.Escape(name))
+	if entry == nil {
 		return nil, 0, err
 	}
-	model, err = decodeModel(entry.Value())
-	return model, entry.Revision(), err
+	if !isMarker(entry) {
+		model, err = decodeModel(entry.Data)
+	}
+	return model, entry.Sequence, err
 }
+
+// isMarker reports whether an entry of the catalogue only says that its name was removed.
+func isMarker(entry *jetstream.RawStreamMsg) bool { return entry.Header.Get("KV-Operation") != "" }
 
 func decodeModel(data []byte) (*wire.Model, error) {
 	model := new(wire.Model)
@@ -53,35 +58,50 @@ func decodeModel(data []byte) (*wire.Model, error) {
 	return model, nil
 }
 
-// Models returns every record, sorted by name.
-func (s *Store) Models(ctx context.Context) (models []*wire.Model, err error) {
-	err = bus.Do(ctx, func(ctx context.Context) error {
-		watcher, err := s.catalogue.WatchAll(ctx, jetstream.IgnoreDeletes())
-		if err != nil {
+// entries returns the catalogue's last entry for each name.
+func (s *Store) entries(ctx context.Context) ([]*jetstream.RawStreamMsg, error) {
+	subjects, err := s.records.subjects(ctx, recordPrefix+"*")
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]*jetstream.RawStreamMsg, len(subjects))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(listWindow)
+	for i, subject := range subjects {
+		group.Go(func() (err error) {
+			entries[i], err = s.records.last(ctx, subject)
 			return err
-		}
-		defer func() { _ = watcher.Stop() }() // the server also drops an idle watcher by itself
-		byName := map[string]*wire.Model{}
-		for entry := range watcher.Updates() {
-			if entry == nil {
-				models = sortedByName(byName)
-				return nil
-			}
-			if byName[entry.Key()], err = decodeModel(entry.Value()); err != nil {
-				return err
-			}
-		}
-		return nats.ErrTimeout
-	})
+		})
+	}
+	err = group.Wait()
+	return slices.DeleteFunc(entries, func(entry *jetstream.RawStreamMsg) bool { return entry == nil }), err
+}
+
+// Models returns every record, sorted by name.
+func (s *Store) Models(ctx context.Context) ([]*wire.Model, error) {
+	models, _, err := s.census(ctx)
+	slices.SortFunc(models, func(a, b *wire.Model) int { return strings.Compare(a.Name, b.Name) })
 	return models, err
 }
 
-func sortedByName(byKey map[string]*wire.Model) (models []*wire.Model) {
-	for _, model := range byKey {
+// census returns every record, and the markers that removed names have left.
+func (s *Store) census(ctx context.Context) (models []*wire.Model, markers []*jetstream.RawStreamMsg, err error) {
+	entries, err := s.entries(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, entry := range entries {
+		if isMarker(entry) {
+			markers = append(markers, entry)
+			continue
+		}
+		model, err := decodeModel(entry.Data)
+		if err != nil {
+			return nil, nil, fmt.Errorf("model %q: %w", wire.Unescape(strings.TrimPrefix(entry.Subject, recordPrefix)), err)
+		}
 		models = append(models, model)
 	}
-	slices.SortFunc(models, func(a, b *wire.Model) int { return strings.Compare(a.Name, b.Name) })
-	return models
+	return models, markers, nil
 }
 
 // Update applies a change to a name's record, which is empty if it has none, and returns the result. The change
@@ -111,12 +131,7 @@ func (s *Store) write(ctx context.Context, model *wire.Model, revision uint64) e
 		return err
 	}
 	return bus.Try(ctx, func(ctx context.Context) (err error) {
-		if revision == 0 {
-			_, err = s.catalogue.Create(ctx, wire.Escape(model.Name), encoded)
-		} else {
-			_, err = s.catalogue.Update(ctx, wire.Escape(model.Name), encoded, revision)
-		}
-		if isConflict(err) {
+		if _, err = s.catalogue.Update(ctx, wire.Escape(model.Name), encoded, revision); isConflict(err) {
 			return status.Errorf(status.Busy, "others keep changing model %q", model.Name)
 		}
 		return err
@@ -126,13 +141,21 @@ func (s *Store) write(ctx context.Context, model *wire.Model, revision uint64) e
 // Remove deletes a name with all its versions.
 func (s *Store) Remove(ctx context.Context, name string) error {
 	model, revision, err := s.record(ctx, name)
-	if revision == 0 {
-		if err == nil && model == nil {
-			return wire.NoModel(name)
-		}
+	if model == nil && err == nil {
+		return wire.NoModel(name)
+	}
+	if revision == 0 { // otherwise even a record that cannot be read goes
 		return err
 	}
-	return bus.Do(ctx, func(ctx context.Context) error { return s.catalogue.Purge(ctx, wire.Escape(name)) })
+	key := wire.Escape(name)
+	if err := bus.Do(ctx, func(ctx context.Context) error { return s.catalogue.Purge(ctx, key) }); !errors.Is(err, bus.ErrFull) {
+		return err
+	}
+	// A full store has no room for the marker whose echo announces a removal, and this is how room is made.
+	if err := s.records.purge(ctx, recordPrefix+key); err != nil {
+		return err
+	}
+	return bus.Do(ctx, func(context.Context) error { return s.conn.NATS.Publish(wire.ChangePrefix+key, nil) })
 }
 
 // Await calls done with a name's record, or nil, now and after each change, until it returns true or an error.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -21,12 +22,12 @@ const (
 )
 
 // shelf is a stream that maps keys to values of any size. A value's first part is the message under its
-// key, and is written last; the others go by the value's hash and their offset. So a small value costs one
+// key, and is written last; the others add the value's hash and their offset. So a small value costs one
 // round trip, a half-written one is invisible, and writers of equal values cannot disturb each other or a
 // reader. The Object Store has none of those properties.
 type shelf struct {
 	conn   *bus.Conn
-	stream jetstream.Stream
+	stream stream
 	prefix string
 }
 
@@ -37,87 +38,105 @@ func shelfStream(name, prefix, description string, maxBytes int64) jetstream.Str
 	}
 }
 
-func (s shelf) partSubject(hash string, offset int) string {
-	return s.prefix + hash + "." + strconv.Itoa(offset)
+func (s shelf) partSubject(key, hash string, offset int) string {
+	return s.prefix + key + "." + stem(hash) + "." + strconv.Itoa(offset)
 }
 
-// put stores a value, whose hash the caller has. With onlyNew, it leaves a value that the key already has.
-func (s shelf) put(ctx context.Context, key, hash string, value []byte, onlyNew bool) error {
+// keyOf returns the key of the value that a message is part of.
+func (s shelf) keyOf(subject string) string {
+	key, _, _ := strings.Cut(strings.TrimPrefix(subject, s.prefix), ".")
+	return key
+}
+
+// stem returns enough of a key to tell it from the others, so that it can be part of another.
+func stem(key string) string { return key[:min(len(key), 24)] }
+
+// put stores a value, whose hash the caller has.
+func (s shelf) put(ctx context.Context, key, hash string, value []byte) error {
+	return s.write(ctx, key, hash, value, nats.Header{})
+}
+
+// replace stores a value only if the key's is still the one at a sequence number, or for 0 if it has none.
+func (s shelf) replace(ctx context.Context, key string, value []byte, sequence uint64) error {
+	return s.write(ctx, key, codec.Hash(value), value, nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(sequence, 10)}})
+}
+
+func (s shelf) write(ctx context.Context, key, hash string, value []byte, header nats.Header) error {
 	size := s.conn.PartSize()
 	for offset := size; offset < len(value); offset += size {
-		if err := s.publish(ctx, &nats.Msg{Subject: s.partSubject(hash, offset), Data: value[offset:min(offset+size, len(value))]}); err != nil {
+		if err := s.publish(ctx, &nats.Msg{Subject: s.partSubject(key, hash, offset), Data: value[offset:min(offset+size, len(value))]}); err != nil {
 			return err
 		}
 	}
-	first := &nats.Msg{Subject: s.prefix + key, Data: value[:min(size, len(value))], Header: nats.Header{
-		formatHeader: {strconv.Itoa(wire.Format)}, hashHeader: {hash}, wire.SizeHeader: {strconv.Itoa(len(value))},
-	}}
-	if onlyNew {
-		first.Header.Set(jetstream.ExpectedLastSubjSeqHeader, "0")
-	}
-	return s.publish(ctx, first)
+	header.Set(formatHeader, strconv.Itoa(wire.Format))
+	header.Set(hashHeader, hash)
+	header.Set(wire.SizeHeader, strconv.Itoa(len(value)))
+	return s.publish(ctx, &nats.Msg{Subject: s.prefix + key, Data: value[:min(size, len(value))], Header: header})
 }
+
+var errOvertaken = status.Errorf(status.FailedPrecondition, "another writer came first")
 
 func (s shelf) publish(ctx context.Context, message *nats.Msg) error {
 	return bus.Do(ctx, func(ctx context.Context) error {
 		if _, err := s.conn.JetStream.PublishMsg(ctx, message); !isConflict(err) {
 			return err
 		}
-		return nil
+		return errOvertaken
 	})
 }
 
 // isConflict reports whether a write failed because someone else had written first.
 func isConflict(err error) bool {
-	return errors.Is(err, jetstream.ErrKeyExists) || errors.Is(err, jetstream.ErrKeyRevisionMismatch)
+	refused, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && refused.ErrorCode == jetstream.JSErrCodeStreamWrongLastSequenceConstant ||
+		errors.Is(err, jetstream.ErrKeyExists) || errors.Is(err, jetstream.ErrKeyRevisionMismatch)
 }
 
 // get returns a value. One that is missing, incomplete or damaged is DataLoss.
 func (s shelf) get(ctx context.Context, key string) ([]byte, error) {
+	value, _, err := s.read(ctx, key)
+	return value, err
+}
+
+// read is get with the value's sequence number, which a damaged value has too.
+func (s shelf) read(ctx context.Context, key string) (value []byte, sequence uint64, err error) {
 	if !wire.IsToken(key) {
-		return nil, status.Invalidf("%q is not the key of an artefact", key)
+		return nil, 0, status.Invalidf("%q is not the key of an artefact", key)
 	}
-	first, err := s.message(ctx, s.prefix+key)
+	first, err := s.stream.last(ctx, s.prefix+key)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
+	}
+	if first == nil {
+		return nil, 0, status.Errorf(status.DataLoss, "the store has no artefact %s", key).WithHint("load the model again")
 	}
 	format, _ := strconv.Atoi(first.Header.Get(formatHeader))
 	if err := wire.CheckFormat("the stored artefact "+key, format); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	hash, value := first.Header.Get(hashHeader), first.Data
 	size, _ := strconv.Atoi(first.Header.Get(wire.SizeHeader))
 	for len(value) < size && wire.IsToken(hash) {
-		part, err := s.message(ctx, s.partSubject(hash, len(value)))
+		part, err := s.stream.last(ctx, s.partSubject(key, hash, len(value)))
 		if err != nil {
-			return nil, err
+			return nil, 0, err
 		}
-		if len(part.Data) == 0 {
+		if part == nil || len(part.Data) == 0 {
 			break
 		}
 		value = append(value, part.Data...)
 	}
 	if codec.Hash(value) != hash {
-		return nil, status.Errorf(status.DataLoss, "the stored artefact %s is damaged", key).WithHint("load the model again")
+		return nil, first.Sequence, status.Errorf(status.DataLoss, "the stored artefact %s is damaged", key).WithHint("load the model again")
 	}
-	return value, nil
+	return value, first.Sequence, nil
 }
 
-func (s shelf) message(ctx context.Context, subject string) (message *jetstream.RawStreamMsg, err error) {
-	err = bus.Do(ctx, func(ctx context.Context) error {
-		message, err = s.stream.GetLastMsgForSubject(ctx, subject)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return status.Errorf(status.DataLoss, "the store has no %s", subject).WithHint("load the model again")
-		}
-		return err
-	})
-	return message, err
-}
-
-// Put stores an artefact, and returns its content hash, which is its key.
+// Put stores an artefact, and returns its content hash, which is its key. It is kept only if a version comes to
+// name it: see Collector.
 func (s *Store) Put(ctx context.Context, artefact []byte) (string, error) {
 	key := codec.Hash(artefact)
-	return key, s.artefacts.put(ctx, key, key, artefact, false)
+	return key, s.artefacts.put(ctx, key, key, artefact)
 }
 
 // Get returns the artefact with a key.

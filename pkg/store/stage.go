@@ -39,11 +39,15 @@ func (s *Store) Fail(ctx context.Context, task *wire.Task, cause *status.Error) 
 func (s *Store) changeVersion(ctx context.Context, task *wire.Task, change func(*wire.Version) bool) (*wire.Version, error) {
 	model, err := s.Update(ctx, task.Model, func(model *wire.Model) bool {
 		version := model.Job(task.Job)
-		if version == nil || !change(version) {
+		if version == nil {
+			return false
+		}
+		before := version.State
+		if !change(version) {
 			return false
 		}
 		version.Changed = time.Now()
-		if version.State == wire.Ready {
+		if version.State == wire.Ready && before != wire.Ready {
 			model.Serving = max(model.Serving, version.Number)
 		}
 		return true

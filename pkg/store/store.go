@@ -23,6 +23,7 @@ const (
 	uploadsBucket   = "trestle-uploads"
 	leasesBucket    = "trestle-leases"
 	catalogueBucket = "trestle-catalogue"
+	recordPrefix    = "$KV." + catalogueBucket + "."
 	artefactsStream = "TRESTLE_ARTEFACTS"
 	artefactsPrefix = "trestle.store.artefact."
 	cacheStream     = "TRESTLE_CACHE"
@@ -39,6 +40,8 @@ const (
 type Config struct {
 	// Memory keeps everything off the disk.
 	Memory bool
+	// Replicas is how many servers of a cluster hold each stream. The default is 1.
+	Replicas int
 	// CacheBytes bounds the stored plans and programs. The default is 256 MiB.
 	CacheBytes int64
 }
@@ -47,8 +50,9 @@ type Config struct {
 type Store struct {
 	conn      *bus.Conn
 	catalogue jetstream.KeyValue
+	// records is the catalogue's stream.
+	records   stream
 	leases    jetstream.KeyValue
-	uploads   jetstream.ObjectStore
 	chunks    *chunkReader
 	artefacts shelf
 	cache     shelf
@@ -72,17 +76,19 @@ func Create(ctx context.Context, conn *bus.Conn, config Config) error {
 		shelfStream(artefactsStream, artefactsPrefix, "Graphs and fragments, by content hash", -1),
 		shelfStream(cacheStream, cachePrefix, "Plans and programs, which can be made again", config.CacheBytes),
 	) {
-		stream.Storage = storage
+		stream.Storage, stream.Replicas = storage, config.Replicas
 		steps = append(steps, creating(js.CreateStream, stream))
 	}
 	steps = append(steps,
 		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
-			Bucket: leasesBucket, Description: "What is being compiled", Storage: jetstream.MemoryStorage, TTL: leaseTime,
+			Bucket: leasesBucket, Description: "What is being compiled", Storage: jetstream.MemoryStorage, TTL: leaseTime, Replicas: config.Replicas,
 		}),
-		creating(js.CreateKeyValue, jetstream.KeyValueConfig{Bucket: workersBucket, Description: "The ops that workers compute", Storage: storage}),
 		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
-			Bucket: catalogueBucket, Description: "Models and their versions", Storage: storage,
-			RePublish: &jetstream.RePublish{Source: "$KV." + catalogueBucket + ".*", Destination: wire.ChangePrefix + "{{wildcard(1)}}"},
+			Bucket: workersBucket, Description: "The ops that workers compute", Storage: storage, Replicas: config.Replicas,
+		}),
+		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
+			Bucket: catalogueBucket, Description: "Models and their versions", Storage: storage, Replicas: config.Replicas,
+			RePublish: &jetstream.RePublish{Source: recordPrefix + "*", Destination: wire.ChangePrefix + "{{wildcard(1)}}"},
 		}))
 	for _, step := range steps {
 		if err := bus.Do(ctx, step); err != nil {
@@ -98,9 +104,15 @@ func creating[C, R any](create func(context.Context, C) (R, error), config C) fu
 		if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) || errors.Is(err, jetstream.ErrBucketExists) {
 			return nil
 		}
+		if refused, ok := errors.AsType[*jetstream.APIError](err); ok && refused.ErrorCode == errNotClustered {
+			return status.Invalidf("streams can be replicated only on a NATS cluster, and this server stands alone")
+		}
 		return withoutJetStream(err)
 	}
 }
+
+// errNotClustered is JetStream's code for replicas on a lone server.
+const errNotClustered jetstream.ErrorCode = 10074
 
 func withoutJetStream(err error) error {
 	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
@@ -117,13 +129,14 @@ func Open(ctx context.Context, conn *bus.Conn) (*Store, error) {
 		artefacts: shelf{conn: conn, prefix: artefactsPrefix}, cache: shelf{conn: conn, prefix: cachePrefix},
 	}
 	s.blobs.limit, s.chunks.recent.limit = recentBlobs, recentChunks
+	open := func(ctx context.Context, name string) (stream, error) { return openStream(ctx, js, name) }
 	for _, step := range []func(context.Context) error{
 		opening(js.KeyValue, catalogueBucket, &s.catalogue),
+		opening(open, "KV_"+catalogueBucket, &s.records),
 		opening(js.KeyValue, leasesBucket, &s.leases),
-		opening(js.ObjectStore, uploadsBucket, &s.uploads),
-		opening(js.Stream, uploadsStream().Name, &s.chunks.stream),
-		opening(js.Stream, artefactsStream, &s.artefacts.stream),
-		opening(js.Stream, cacheStream, &s.cache.stream),
+		opening(open, uploadsStream().Name, &s.chunks.stream),
+		opening(open, artefactsStream, &s.artefacts.stream),
+		opening(open, cacheStream, &s.cache.stream),
 	} {
 		if err := bus.Try(ctx, step); err != nil {
 			return nil, err

@@ -12,6 +12,7 @@ import (
 	"testing/iotest"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/trestle-ml/trestle/internal/bustest"
@@ -33,6 +34,11 @@ func replicas(t *testing.T, config Config) (ctx context.Context, a, b *Store) {
 	return ctx, open(), open()
 }
 
+// uploads is the bucket as another client sees it.
+func uploads(t *testing.T, s *Store) jetstream.ObjectStore {
+	return bustest.Must(s.conn.JetStream.ObjectStore(t.Context(), uploadsBucket))(t)
+}
+
 func noise(size int) []byte {
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(data)
@@ -47,7 +53,7 @@ func TestArtefacts(t *testing.T) {
 			t.Errorf("stored %d bytes, got %d under %s", size, len(got), key)
 		}
 	}
-	bustest.Check(t, a.artefacts.put(ctx, "damaged", codec.Hash(nil), []byte("other"), false))
+	bustest.Check(t, a.artefacts.put(ctx, "damaged", codec.Hash(nil), []byte("other")))
 	_, err := b.Get(ctx, "damaged")
 	bustest.WantError(t, err, status.DataLoss, "damaged")
 	bustest.Check(t, a.artefacts.publish(ctx, &nats.Msg{Subject: artefactsPrefix + "later", Header: nats.Header{formatHeader: {"2"}}}))
@@ -94,7 +100,7 @@ func TestBlobsAreStoredOnceAndReadByRange(t *testing.T) {
 	ctx, a, b := replicas(t, Config{})
 	content := noise(2<<20 + 77)
 	first := bustest.Must(a.Upload(ctx, iotest.HalfReader(bytes.NewReader(content))))(t)
-	if got := bustest.Must(b.uploads.GetBytes(ctx, first))(t); !bytes.Equal(got, content) {
+	if got := bustest.Must(uploads(t, b).GetBytes(ctx, first))(t); !bytes.Equal(got, content) {
 		t.Error("the Object Store's own reader gets other bytes")
 	}
 	object := bustest.Must(a.OpenObject(ctx, first))(t)
@@ -102,7 +108,7 @@ func TestBlobsAreStoredOnceAndReadByRange(t *testing.T) {
 		t.Error("an object that is not committed gives other bytes")
 	}
 	adopt(ctx, t, a, first)
-	bustest.Must(b.uploads.PutBytes(ctx, "again", content))(t)
+	bustest.Must(uploads(t, b).PutBytes(ctx, "again", content))(t)
 	hash := adopt(ctx, t, b, "again").Hash
 	if stored := bustest.Must(a.chunks.stream.Info(ctx))(t).State.Bytes; stored > 3<<20 || hash != codec.Hash(content) {
 		t.Errorf("two uploads of %d bytes take %d, as %s", len(content), stored, hash)
@@ -122,10 +128,10 @@ func TestBlobsAreStoredOnceAndReadByRange(t *testing.T) {
 	bustest.WantError(t, b.ReadRange(ctx, graph.Range{Blob: hash, Offset: int64(len(content))}, []byte{0}), status.InvalidArgument, "outside")
 
 	// Uploading a file again, here in the library's smaller chunks, mends a blob whose object was deleted.
-	bustest.Check(t, a.uploads.Delete(ctx, first))
+	bustest.Check(t, uploads(t, a).Delete(ctx, first))
 	b.chunks.recent.entries = nil
 	bustest.WantError(t, b.ReadRange(ctx, graph.Range{Blob: hash}, []byte{0}), status.DataLoss, "load the model again")
-	bustest.Must(a.uploads.PutBytes(ctx, "mend", content))(t)
+	bustest.Must(uploads(t, a).PutBytes(ctx, "mend", content))(t)
 	adopt(ctx, t, a, "mend")
 	check()
 }
@@ -137,8 +143,8 @@ func TestBadUploads(t *testing.T) {
 		t.Errorf("a file that was cut short gave %v and left %d chunks", err, left)
 	}
 
-	info := bustest.Must(s.uploads.PutString(ctx, "false", "content"))(t)
-	info.Digest = bustest.Must(s.uploads.PutString(ctx, "other", "other content"))(t).Digest
+	info := bustest.Must(uploads(t, s).PutString(ctx, "false", "content"))(t)
+	info.Digest = bustest.Must(uploads(t, s).PutString(ctx, "other", "other content"))(t).Digest
 	bustest.Must(s.conn.JetStream.Publish(ctx, metaSubject("false"), bustest.Must(json.Marshal(info))(t)))(t)
 	bustest.WantError(t, bustest.Must(s.OpenObject(ctx, "false"))(t).Commit(ctx), status.InvalidArgument, "digest")
 }

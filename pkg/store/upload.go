@@ -142,7 +142,7 @@ func (s *Store) Discard(ctx context.Context, name string) {
 	if err != nil {
 		return
 	}
-	index, err := s.storedIndex(ctx, hash)
+	index, _, err := s.storedIndex(ctx, indexKey(hash))
 	if err == nil && (index == nil || index.Object != info.NUID) {
 		s.discard(name, info.NUID)
 	}

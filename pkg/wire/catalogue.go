@@ -65,6 +65,9 @@ type Version struct {
 	Owner string `msgpack:"owner"`
 }
 
+// Artefacts returns the keys of the artefacts that the version keeps from the collector. Some may be empty.
+func (v *Version) Artefacts() []string { return []string{v.Graph, v.Manifest, v.Call, v.Result} }
+
 // keptVersions bounds a record. The serving version and those still loading are kept beyond it.
 const keptVersions = 10
 
@@ -148,6 +151,8 @@ type Manifest struct {
 	Signatures []Signature `msgpack:"signatures"`
 	// Init lists the targets of the calls that restore and initialise the model, in order.
 	Init [][]string `msgpack:"init"`
+	// Blobs lists the hashes of the stored files that hold the weights and assets.
+	Blobs []string `msgpack:"blobs"`
 	// Assets is the encoded list of the files that the model's ops can read.
 	Assets      []byte `msgpack:"assets"`
 	Nodes       int    `msgpack:"nodes"`

@@ -33,6 +33,8 @@ type PlanRequest struct {
 // Planned is the artefact that a PlanRequest makes.
 type Planned struct {
 	Plan []byte `msgpack:"plan"`
+	// Fragments holds the keys of all the plan's fragments, which are kept for as long as it is.
+	Fragments []string `msgpack:"fragments"`
 	// Lowerings has an entry for each of the plan's device fragments, with a Spec if the request decides its shapes.
 	Lowerings []LowerRequest `msgpack:"lowerings"`
 }

@@ -44,6 +44,11 @@ const (
 	TimeoutHeader = "Trestle-Timeout"
 	// PulseHeader on a request asks for signs of life until the answer is ready. They are empty messages with the same header.
 	PulseHeader = "Trestle-Pulse"
+	// RepeatHeader marks a call that an executor may already have started. It is run only if that can do no harm;
+	// otherwise the answer, an error, has the same header.
+	RepeatHeader = "Trestle-Repeat"
+	// StoppedHeader marks the error of a replica that was stopped while it worked, so that the asker can turn to another.
+	StoppedHeader = "Trestle-Stopped"
 	// PartsHeader gives the token under which the real body can be fetched, and SizeHeader its length.
 	PartsHeader = "Trestle-Parts"
 	SizeHeader  = "Trestle-Size"

@@ -183,6 +183,7 @@ func (c *clusterer) save(ctx context.Context, result *cluster.Result) (_ []byte,
 		if lowering.Fragment, err = c.store.Put(ctx, fragment); err != nil {
 			return nil, err
 		}
+		planned.Fragments = append(planned.Fragments, lowering.Fragment)
 		if spec := result.Specs[i]; spec != nil {
 			if lowering.Spec, err = codec.Marshal(spec); err != nil {
 				return nil, err

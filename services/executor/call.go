@@ -64,6 +64,9 @@ func (e *Executor) call(ctx context.Context, model *wire.Model, version *wire.Ve
 	if err != nil {
 		return nil, err
 	}
+	if !r.repeatable() && bus.Repeated(ctx) {
+		return nil, bus.ErrUnrepeatable
+	}
 	feeds := make([]*tensor.Tensor, len(r.inputs))
 	for i, name := range r.inputs {
 		if feeds[i] = call.Inputs[name]; feeds[i] == nil {

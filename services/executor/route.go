@@ -21,6 +21,9 @@ type route struct {
 	inputs []string
 }
 
+// repeatable reports whether running a call twice does no harm.
+func (r *route) repeatable() bool { return !r.plan.Writes && !r.plan.External }
+
 func (e *Executor) route(ctx context.Context, in *instance, call *wire.Call) (*route, error) {
 	inputs := make([]string, 0, 8)
 	for name := range call.Inputs {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 
@@ -76,7 +77,10 @@ func describe(manifest *wire.Manifest, g *graph.Graph, ranges map[graph.Range]bo
 	}
 	for stored := range ranges {
 		manifest.WeightBytes += stored.Size
+		manifest.Blobs = append(manifest.Blobs, stored.Blob)
 	}
+	slices.Sort(manifest.Blobs)
+	manifest.Blobs = slices.Compact(manifest.Blobs)
 	manifest.Assets, err = codec.Marshal(g.Assets)
 	return err
 }

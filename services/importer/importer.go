@@ -135,14 +135,22 @@ func (im *importer) load(ctx context.Context, message *bus.Message) error {
 // fail records why a submission was dropped, if it has a name to record that under.
 func (im *importer) fail(ctx context.Context, message *bus.Message, cause *status.Error) error {
 	s, _ := queued(message) // its error may be the cause
-	if _, err := im.enter(ctx, s); err != nil {
-		return err
+	record := func() error {
+		if _, err := im.enter(ctx, s); err != nil {
+			return err
+		}
+		return im.store.Fail(ctx, s.task(), cause)
 	}
-	if err := im.store.Fail(ctx, s.task(), cause); err != nil {
-		return err
+	// The files go last, as another delivery would need them, unless they are what leaves no room for the record.
+	err := record()
+	if errors.Is(err, bus.ErrFull) {
+		im.tidy(ctx, s)
+		return record()
 	}
-	im.tidy(ctx, s)
-	return nil
+	if err == nil {
+		im.tidy(ctx, s)
+	}
+	return err
 }
 
 // tidy removes the uploads that no graph reads from: archives, and second copies of what the store already had.

@@ -49,7 +49,8 @@ func (l *lowerer) load(ctx context.Context, task *wire.Task, _ *wire.Version) er
 		}
 	}
 	version, err := l.store.Advance(ctx, task, wire.Lowering, func(v *wire.Version) {
-		if failure != nil {
+		// A damaged fragment is no fault of the signature: the executor has it made again.
+		if failure != nil && status.CodeOf(failure) != status.DataLoss {
 			v.Warn(task.Signature, status.From(failure).InStage(wire.Lowerer))
 		}
 		if v.Pending = slices.DeleteFunc(v.Pending, func(channel int) bool { return channel == task.Channel }); len(v.Pending) == 0 {
