@@ -31,9 +31,12 @@ func (c *callFlags) register(command *cobra.Command) {
 	flags.StringVar(&c.call.Signature, "signature", "", "`NAME` of the signature to call (default serving_default, or the only one)")
 	flags.StringArrayVar(&c.call.Fetches, "fetch", nil, "return this `TENSOR`, node or node:k, in place of a signature's outputs (repeatable)")
 	flags.StringArrayVar(&c.call.Targets, "target", nil, "run this `NODE` for its effects (repeatable)")
+	flags.StringArrayVar(&c.call.Grad, "grad", nil, "differentiate the sum of this output or `TENSOR` (repeatable)")
+	flags.StringArrayVar(&c.call.Wrt, "wrt", nil, "return the gradient for this input, variable or `TENSOR` (repeatable)")
 	flags.StringArrayVar(&c.feeds, "feed", nil, "an input, `NAME=VALUE`, where VALUE is FILE.npy, a JSON literal, text, or @FILE for its bytes (repeatable)")
 	flags.StringVar(&c.inputs, "inputs", "", "read inputs from a .json or .npz `FILE`, or - for standard input")
 	c.loadFlags.register(flags, defaultCallTimeout)
+	command.MarkFlagsRequiredTogether("grad", "wrt")
 	command.MarkFlagsMutuallyExclusive("signature", "fetch")
 	command.MarkFlagsMutuallyExclusive("signature", "target")
 }

@@ -36,6 +36,8 @@ type Step struct {
 	Signature string                     `json:"signature"`
 	Fetches   []string                   `json:"fetches"`
 	Targets   []string                   `json:"targets"`
+	Grad      []string                   `json:"grad"`
+	Wrt       []string                   `json:"wrt"`
 	Want      map[string]json.RawMessage `json:"want"`
 	Error     string                     `json:"error"`
 }

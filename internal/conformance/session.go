@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -85,16 +86,19 @@ func (s *Session) Prepare(ctx context.Context, step *Step, feeds map[string]*ten
 			return nil, status.Errorf(status.NotFound, "there is no signature %q", step.Signature)
 		}
 		call.Outputs = s.graph.Signatures[found].Outputs
-		for _, input := range s.graph.Signatures[found].Inputs {
-			ports[input.Name] = input.Port
+		for _, endpoint := range slices.Concat(call.Outputs, s.graph.Signatures[found].Inputs) {
+			ports[endpoint.Name] = endpoint.Port
 		}
 	}
+	portOf := func(name string) graph.Port { return cmp.Or(ports[name], graph.ParsePort(name)) }
+	for _, name := range step.Grad {
+		call.Objectives, call.Outputs = append(call.Objectives, portOf(name)), nil
+	}
+	for _, name := range step.Wrt {
+		call.Outputs = append(call.Outputs, graph.Endpoint{Name: name, Port: portOf(name), Gradient: true})
+	}
 	for _, name := range slices.Sorted(maps.Keys(feeds)) {
-		port, isNamed := ports[name]
-		if !isNamed {
-			port = graph.ParsePort(name)
-		}
-		call.Inputs, p.Feeds = append(call.Inputs, graph.Endpoint{Name: name, Port: port}), append(p.Feeds, feeds[name])
+		call.Inputs, p.Feeds = append(call.Inputs, graph.Endpoint{Name: name, Port: portOf(name)}), append(p.Feeds, feeds[name])
 	}
 	for _, name := range step.Fetches {
 		call.Outputs = append(call.Outputs, graph.Endpoint{Name: name, Port: graph.ParsePort(name)})

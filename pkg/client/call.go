@@ -17,6 +17,9 @@ type Call struct {
 	Signature string
 	// Fetches names the tensors to return in place of a signature's outputs, and Targets the nodes to run for their effects.
 	Fetches, Targets []string
+	// Grad and Wrt ask for gradients in place of a signature's outputs: that of the sum of all elements of Grad,
+	// with respect to each of Wrt and under its name. Each names an input or output of the signature, a tensor or a variable.
+	Grad, Wrt []string
 	// Version names a version of the model. Zero means the one that is serving.
 	Version int
 	// Profile asks for the cost of each kernel.
@@ -49,7 +52,7 @@ type Sample struct {
 }
 
 func (c *Call) message() *wire.Call {
-	return &wire.Call{Inputs: c.Inputs, Signature: c.Signature, Fetches: c.Fetches, Targets: c.Targets, Version: c.Version, Profile: c.Profile}
+	return &wire.Call{Inputs: c.Inputs, Signature: c.Signature, Fetches: c.Fetches, Targets: c.Targets, Grad: c.Grad, Wrt: c.Wrt, Version: c.Version, Profile: c.Profile}
 }
 
 // Call runs a loaded model. The executor stops when ctx ends, or after ten minutes if it has no deadline.

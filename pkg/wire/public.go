@@ -50,6 +50,9 @@ type Call struct {
 	Signature string   `json:"signature,omitempty" msgpack:"signature"`
 	Fetches   []string `json:"fetches,omitempty" msgpack:"fetches"`
 	Targets   []string `json:"targets,omitempty" msgpack:"targets"`
+	// Grad and Wrt ask for gradients in place of the signature's outputs: of the sum of Grad, for each of Wrt.
+	Grad []string `json:"grad,omitempty" msgpack:"grad"`
+	Wrt  []string `json:"wrt,omitempty" msgpack:"wrt"`
 	// Version is 0 for the one that is serving.
 	Version int  `json:"version,omitempty" msgpack:"version"`
 	Profile bool `json:"profile,omitempty" msgpack:"profile"`
@@ -109,6 +112,8 @@ type Signature struct {
 	Inputs  []Endpoint `json:"inputs,omitempty" msgpack:"inputs"`
 	Outputs []Endpoint `json:"outputs,omitempty" msgpack:"outputs"`
 	Targets []string   `json:"targets,omitempty" msgpack:"targets"`
+	// Objectives are the tensors whose sum is differentiated, for the outputs that are gradients.
+	Objectives []string `json:"objectives,omitempty" msgpack:"objectives"`
 }
 
 // Endpoint gives a caller's name to a tensor of the graph.
@@ -120,6 +125,8 @@ type Endpoint struct {
 	// Shape has -1 for a dimension that may vary.
 	Shape       []int `json:"shape,omitempty" msgpack:"shape"`
 	UnknownRank bool  `json:"unknown_rank,omitempty" msgpack:"unknown_rank"`
+	// Gradient marks an output that is the gradient for the tensor, and not the tensor itself.
+	Gradient bool `json:"gradient,omitempty" msgpack:"gradient"`
 }
 
 // Warning says why a signature of a loaded model cannot run.

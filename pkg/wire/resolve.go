@@ -16,7 +16,8 @@ const defaultSignature = "serving_default"
 // signature that it returns is the model's own if the call fits one exactly, and its inputs are then named
 // as the model names them; given holds the caller's name for each.
 func (m *Manifest) Resolve(call *Call, inputs []string) (resolved *Signature, given []string, err error) {
-	custom := len(call.Fetches) > 0 || len(call.Targets) > 0 && call.Signature == ""
+	differentiates := len(call.Grad)+len(call.Wrt) > 0
+	custom := differentiates || len(call.Fetches) > 0 || len(call.Targets) > 0 && call.Signature == ""
 	base, err := m.Signature(call.Signature)
 	if err != nil && (!custom || call.Signature != "") {
 		return nil, nil, err
@@ -26,7 +27,11 @@ func (m *Manifest) Resolve(call *Call, inputs []string) (resolved *Signature, gi
 		return nil, nil, err
 	}
 	if custom {
-		return &Signature{Inputs: feeds, Outputs: fetchesOf(base, call), Targets: call.Targets}, given, nil
+		resolved = &Signature{Inputs: feeds, Outputs: fetchesOf(base, call), Targets: call.Targets}
+		if differentiates {
+			err = resolved.addGradients(base, call)
+		}
+		return resolved, given, err
 	}
 	declared := slices.EqualFunc(feeds, base.Inputs, func(a, b Endpoint) bool { return a.Name == b.Name })
 	if declared && len(call.Targets) == 0 {
@@ -107,6 +112,27 @@ func fetchesOf(signature *Signature, call *Call) []Endpoint {
 		fetches = append(fetches, fetch)
 	}
 	return fetches
+}
+
+// addGradients takes each name as an output or an input of the signature, which may be nil, or else as a tensor.
+func (s *Signature) addGradients(signature *Signature, call *Call) error {
+	if len(call.Grad) == 0 || len(call.Wrt) == 0 {
+		return status.Invalidf("gradients need both grad and wrt, got %d and %d names", len(call.Grad), len(call.Wrt))
+	}
+	if signature == nil {
+		signature = &Signature{}
+	}
+	for _, name := range call.Grad {
+		s.Objectives = append(s.Objectives, endpointFor(slices.Concat(signature.Outputs, signature.Inputs), name).Tensor)
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(call.Wrt))) {
+		if slices.Contains(call.Fetches, name) {
+			return status.Invalidf("%q would name both a fetch and a gradient", name).WithHint("write one of them as node:k and the other as node")
+		}
+		x := endpointFor(slices.Concat(signature.Inputs, signature.Outputs), name)
+		s.Outputs = append(s.Outputs, Endpoint{Name: name, Tensor: x.Tensor, UnknownRank: true, Gradient: true})
+	}
+	return nil
 }
 
 // ExplainInputs improves the error of a call that could not be planned and does not feed what its signature takes.

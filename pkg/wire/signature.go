@@ -23,13 +23,17 @@ func endpointsOf(endpoints []graph.Endpoint) (converted []Endpoint) {
 
 // Graph undoes SignatureOf.
 func (s *Signature) Graph() *graph.Signature {
-	return &graph.Signature{Name: s.Name, Method: s.Method, Inputs: graphEndpoints(s.Inputs), Outputs: graphEndpoints(s.Outputs), Targets: s.Targets}
+	call := &graph.Signature{Name: s.Name, Method: s.Method, Inputs: graphEndpoints(s.Inputs), Outputs: graphEndpoints(s.Outputs), Targets: s.Targets}
+	for _, name := range s.Objectives {
+		call.Objectives = append(call.Objectives, graph.ParsePort(name))
+	}
+	return call
 }
 
 func graphEndpoints(endpoints []Endpoint) (converted []graph.Endpoint) {
 	for _, e := range endpoints {
 		dtype, _ := tensor.ParseDType(e.DType) // no name gives Invalid, as it should
-		converted = append(converted, graph.Endpoint{Name: e.Name, Port: graph.ParsePort(e.Tensor), DType: dtype, Shape: e.partialShape()})
+		converted = append(converted, graph.Endpoint{Name: e.Name, Port: graph.ParsePort(e.Tensor), DType: dtype, Shape: e.partialShape(), Gradient: e.Gradient})
 	}
 	return converted
 }

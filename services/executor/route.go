@@ -30,7 +30,7 @@ func (e *Executor) route(ctx context.Context, in *instance, call *wire.Call) (*r
 		inputs = append(inputs, name)
 	}
 	slices.Sort(inputs)
-	key := routeKey(make([]byte, 0, 256), []string{call.Signature}, inputs, call.Fetches, call.Targets)
+	key := routeKey(make([]byte, 0, 256), []string{call.Signature}, inputs, call.Fetches, call.Targets, call.Grad, call.Wrt)
 	in.mu.Lock()
 	r := in.routes[string(key)]
 	in.mu.Unlock()

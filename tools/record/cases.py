@@ -12,7 +12,7 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ class Step:
     signature: str = ""
     fails: bool = False  # TensorFlow must reject this call, and so must the product
     unsupported: bool = False  # with fails: the call needs an op that nobody defines
+    grad: list[str] = field(default_factory=list)  # with wrt: the tensors to differentiate
+    wrt: list[str] = field(default_factory=list)
 
 
 def encode(value: Any) -> dict[str, Any]:
@@ -186,10 +188,10 @@ class Suite:
     def _record(self, replay: Replay, step: Step, label: str) -> dict[str, Any]:
         feeds = {name: self._store(value, f"{label}.in.{name}") for name, value in step.feeds.items()}
         fields = {"signature": step.signature, "feeds": feeds, "fetches": step.fetches, "targets": step.targets}
-        record = {key: value for key, value in fields.items() if value}
+        record = {key: value for key, value in (fields | {"grad": step.grad, "wrt": step.wrt}).items() if value}
         stored = {name: decode(tensor, self.path.parent) for name, tensor in feeds.items()}
         try:
-            outputs = replay.run(Step(stored, step.fetches, step.targets, step.signature))
+            outputs = replay.run(replace(step, feeds=stored))
         except (tf.errors.OpError, ValueError) as error:
             if not step.fails:
                 raise
