@@ -24,7 +24,7 @@ import (
 // Blame adds to an error the name of the node that caused it.
 func Gradients(home *Region, ys, dys, xs []Value, blame func(*Node, error) error) (gradients []Value, err error) {
 	defer status.Recover(&err)
-	p := &pass{from: home, into: home, wanted: between(xs, ys), terms: map[Value][]Value{}, blame: blame}
+	p := &pass{from: home, into: home, xs: xs, wanted: between(xs, ys), terms: map[Value][]Value{}, blame: blame}
 	for i, y := range ys {
 		p.add(y, dys[i])
 	}
@@ -102,6 +102,7 @@ func reach(from []Value, next func(Value) []Value) map[Value]bool {
 // even where they are out of reach: a replay then puts that right.
 type pass struct {
 	from, into *Region
+	xs         []Value
 	wanted     map[Value]bool
 	// terms holds what is to be added up to give each value's gradient.
 	terms map[Value][]Value
@@ -109,7 +110,7 @@ type pass struct {
 }
 
 func (p *pass) nested(from, into *Region) *pass {
-	return &pass{from: from, into: into, wanted: p.wanted, terms: map[Value][]Value{}, blame: p.blame}
+	return &pass{from: from, into: into, xs: p.xs, wanted: p.wanted, terms: map[Value][]Value{}, blame: p.blame}
 }
 
 func (p *pass) add(v, gradient Value) {
@@ -139,8 +140,12 @@ func (p *pass) total(v Value) (Value, error) {
 	return valueOf(sum), nil
 }
 
-// claim is total for a caller that will give the sum back with more added.
+// claim is total for a caller that will give the sum back with more added. It looks behind identities,
+// to which that would go in any case, so that the gradient of a list is built up in one place.
 func (p *pass) claim(v Value) (Value, error) {
+	if n := v.Node; n.Kind == Identity && n.Home == p.from && len(p.terms[v]) == 0 && !slices.Contains(p.xs, v) {
+		return p.claim(n.In[v.Index])
+	}
 	defer delete(p.terms, v)
 	return p.total(v)
 }

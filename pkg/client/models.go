@@ -131,7 +131,7 @@ func describe(ctx context.Context, s *store.Store, record *wire.Model, version *
 	}
 	endpoint := func(e wire.Endpoint) Endpoint {
 		e.Shape = append([]int{}, e.Shape...)
-		return Endpoint(e)
+		return Endpoint{e.Name, e.Tensor, e.DType, e.Shape, e.UnknownRank}
 	}
 	signatures := mapped(manifest.Signatures, func(s wire.Signature) Signature {
 		signature := Signature{Name: s.Name, Method: s.Method, Inputs: mapped(s.Inputs, endpoint), Outputs: mapped(s.Outputs, endpoint)}

@@ -3,6 +3,7 @@ package cluster
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/trestle-ml/trestle/pkg/autodiff"
 	"github.com/trestle-ml/trestle/pkg/graph"
@@ -24,6 +25,9 @@ func differentiate(u *unit) error {
 	m.reflect(u.top, top)
 	m.link()
 	for _, n := range m.requests {
+		if err := u.checkUsed(n); err != nil {
+			return err
+		}
 		if err := m.answer(n); err != nil {
 			return err
 		}
@@ -32,6 +36,36 @@ func differentiate(u *unit) error {
 		m.update(n)
 	}
 	return prune(u)
+}
+
+// checkUsed refuses a caller's request for the gradient of a variable that the call never reads. Zeros would
+// hide the mistake, which is easy to make: Keras saves an unused twin of each variable, under the plainer name.
+func (u *unit) checkUsed(request *node) error {
+	if request.op != "" {
+		return nil
+	}
+	var names orderedSet[string]
+	used := map[string]bool{}
+	u.top.walk(func(n *node) {
+		for _, v := range n.in {
+			if handle := handleOf(v); n != request && handle.isVariable() {
+				used[handle.bound.ResourceName()] = true
+				names.add(handle.name)
+			}
+		}
+	})
+	for _, x := range request.in[len(request.in)-len(request.types):] {
+		if !x.node.isVariable() || used[x.node.bound.ResourceName()] {
+			continue
+		}
+		const most = 20
+		if alike := slices.DeleteFunc(slices.Clone(names.items), func(name string) bool { return !strings.HasPrefix(name, x.node.name) }); len(alike) > 0 {
+			names.items = alike
+		}
+		return status.Invalidf("the call does not use variable %q", x.node.name).
+			WithHint("among those that it does use are %q", names.items[:min(most, len(names.items))])
+	}
+	return nil
 }
 
 // mirror pairs the unit's nodes and regions with their twins.

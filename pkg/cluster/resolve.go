@@ -320,12 +320,13 @@ func (r *resolver) findFacts(n *node) {
 	}
 	n.host = r.hostReason(n)
 	if n.bound == nil || n.has(op.Structural) {
+		n.static = n.kind == graph.While && n.host == nil && onlyCounts(n)
 		return
 	}
 	pure := !n.does(anyEffect) && len(n.regions) == 0 && (n.bound.Op.Lower != nil || n.has(op.Forwards))
 	n.static = n.has(op.ShapeOnly) || pure && !slices.ContainsFunc(n.in, func(v value) bool { return !v.node.static })
 	steadyRead := n.kind == kindRead && n.in[0].node.isVariable() && r.steady(n.in[0].node.bound.ResourceName())
-	if !pure && !steadyRead || n.host != nil || n.guard != nil || len(n.in) == 0 || n.has(op.Lists) {
+	if !pure && !steadyRead || n.host != nil || n.guard != nil || len(n.in) == 0 || slices.Contains(n.types, tensor.Variant) {
 		return
 	}
 	cone, bulky := 1, false
@@ -337,4 +338,16 @@ func (r *resolver) findFacts(n *node) {
 		bulky = bulky || v.node.bulky || v.node.weight || v.node.kind == kindRead
 	}
 	n.floats, n.cone, n.bulky = cone <= maxCone, cone, bulky
+}
+
+// onlyCounts reports whether a loop does nothing but integer arithmetic on static values, which the lowerer can do for it.
+func onlyCounts(loop *node) bool {
+	counts := true
+	use := func(v value) value {
+		inside := v.node.home != nil && v.node.home.owner == loop
+		counts = counts && (inside || v.node.static) && (v.dtype().IsInteger() || v.dtype() == tensor.Bool)
+		return v
+	}
+	loop.rewrite(use)
+	return counts && !loop.contains(func(n *node) bool { return n != loop && (n.host != nil || n.does(anyEffect) || len(n.regions) > 0) })
 }

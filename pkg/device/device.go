@@ -23,7 +23,8 @@ type Device interface {
 
 // Executable is a loaded program. Any number of calls may run at once.
 type Executable interface {
-	// Run computes the program's results, which belong to the caller. It never changes an argument.
+	// Run computes the program's results, which belong to the caller. It changes no argument but a Spare one,
+	// and that only if it succeeds.
 	Run(ctx context.Context, call Call) ([]*tensor.Tensor, error)
 	// Close frees the code, and whatever prepared weights no other executable uses. No call may be running.
 	Close() error
@@ -43,6 +44,8 @@ type Call struct {
 type Argument struct {
 	Value  *tensor.Tensor
 	Weight *Weight
+	// Spare says that the caller will not use Value again, so the result that replaces the parameter may take its memory.
+	Spare bool
 }
 
 // Weight is a tensor that never changes and can be fetched again. A device keeps what it computes

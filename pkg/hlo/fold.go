@@ -1,6 +1,7 @@
 package hlo
 
 import (
+	"context"
 	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -34,7 +35,7 @@ func (v *Value) fold() *tensor.Tensor {
 	switch {
 	case v.Size() == 0:
 		return tensor.New(v.DType, v.Shape)
-	case v.Size() > maxFoldSize, v.Op == Parameter, instruction.Op.IsTuple() && instruction.Op != Sort:
+	case v.Size() > maxFoldSize, v.Op == Parameter, instruction.Op.IsTuple() && instruction.Op != Sort && instruction.Op != While:
 		return nil
 	}
 	operands := make([]*tensor.Tensor, len(instruction.Operands))
@@ -44,7 +45,47 @@ func (v *Value) fold() *tensor.Tensor {
 			return v.foldSingle()
 		}
 	}
+	if instruction.Op == While {
+		return foldLoop(instruction, operands, index)
+	}
 	return EvaluateOne(instruction, operands)[index]
+}
+
+// foldLoop runs a loop that only counts, as one does that finds how many trips another will make.
+func foldLoop(loop *Value, operands []*tensor.Tensor, index int) *tensor.Tensor {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	budget := maxFoldSize
+	run := evaluation{&Evaluator{Observe: func(*Value, *tensor.Tensor) {
+		if budget--; budget == 0 {
+			stop()
+		}
+	}}, map[*Value][]*tensor.Tensor{}}
+	counts := true
+	for _, region := range loop.Regions {
+		inside := map[*Value]bool{}
+		use := func(values []*Value) {
+			for _, v := range values {
+				if counts = counts && v.Size() == 1 && !v.DType.IsFloat(); counts && !inside[v] {
+					run.results[v] = make([]*tensor.Tensor, 1)
+					run.results[v][0], counts = v.Fold()
+				}
+			}
+		}
+		for _, v := range slices.Concat(region.Params, region.Values) {
+			counts, inside[v] = counts && !v.Op.IsTuple(), true
+			use(v.Operands)
+		}
+		use(region.Results)
+	}
+	if !counts || len(loop.Regions[1].Values) == 0 {
+		return nil
+	}
+	results, err := run.loop(ctx, loop, operands)
+	if err != nil {
+		return nil
+	}
+	return results[index]
 }
 
 // foldSingle folds a value of one element that was picked from a vector known only in part, as

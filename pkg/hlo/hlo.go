@@ -67,7 +67,12 @@ type Module struct {
 	Main *Block
 	// Steady marks the parameters that stay the same from call to call.
 	Steady []bool
+	// Updates lists the results that are new values of parameters. The buffer plan gives each pair one place.
+	Updates []Update
 }
+
+// Update pairs a parameter, which is not steady, with a result of the same type that replaces it.
+type Update struct{ Param, Result int }
 
 // Attrs holds an instruction's static arguments. The comment on each Op says which it uses.
 type Attrs struct {

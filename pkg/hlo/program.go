@@ -33,7 +33,8 @@ type Place struct {
 // Space is a kind of buffer.
 type Space uint8
 
-// The spaces. Arguments are never written.
+// The spaces. Arguments are never written. A parameter that a result replaces lies in that Output, which starts
+// with the argument's elements and keeps them until no instruction that can fail or wait is left.
 const (
 	Arena Space = iota + 1
 	Argument
@@ -58,6 +59,14 @@ func enumName(value int, names ...string) string {
 func (p Place) Plus(bytes int) Place {
 	p.Offset += bytes
 	return p
+}
+
+// UpdatedBy returns the result whose output a parameter of a program lies in, if there is one.
+func (v *Value) UpdatedBy() (result int, isUpdated bool) {
+	if len(v.Places) != 1 || v.Places[0].Space != Output {
+		return 0, false
+	}
+	return v.Places[0].Index, true
 }
 
 // ViewOffset reports whether v's bytes are a run of its operand's, and how many bytes in that run starts.

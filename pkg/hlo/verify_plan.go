@@ -21,6 +21,9 @@ func (p *Program) Verify() error {
 		if !p.Module.Steady[i] {
 			want = []Place{{Space: Argument, Index: i}}
 		}
+		if result, isUpdated := param.UpdatedBy(); isUpdated && want != nil && inRange(result, len(main.Results)) && main.Results[result].Type.Equal(param.Type) {
+			want = []Place{{Space: Output, Index: result}}
+		}
 		if !slices.Equal(param.Places, want) {
 			return status.Invalidf("parameter %d must lie at %v, not %v", i, want, param.Places)
 		}
@@ -127,7 +130,7 @@ func (p *Program) room(at Place) int {
 	switch main := p.Module.Main; {
 	case at.Space == Arena && at.Index == 0:
 		return p.ArenaBytes
-	case at.Space == Argument && inRange(at.Index, len(main.Params)) && !p.Module.Steady[at.Index]:
+	case at.Space == Argument && inRange(at.Index, len(main.Params)) && !p.Module.Steady[at.Index] && main.Params[at.Index].Places[0].Space == Argument:
 		return main.Params[at.Index].Bytes()
 	case at.Space == Output && inRange(at.Index, len(main.Results)):
 		return main.Results[at.Index].Bytes()

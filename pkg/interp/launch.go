@@ -196,6 +196,8 @@ func (l *launch) execute(ctx context.Context, f *frame, p *program) error {
 			if arg.Value, err = l.toDevice(ctx, input); err != nil {
 				return err
 			}
+			// A call that writes runs alone, so only its own steps could still be reading the value.
+			arg.Spare = i >= len(l.roles) && input.weight.private.Load() && !f.concurrent.Load()
 		}
 		l.args = append(l.args, arg)
 	}
@@ -210,7 +212,9 @@ func (l *launch) execute(ctx context.Context, f *frame, p *program) error {
 		f.values[number] = l.fromDevice(results[i], l.opaqueResults[i])
 	}
 	for i, index := range p.written {
-		l.variables[index].Store(results[len(l.step.Out)+i])
+		written := heldWeight(results[len(l.step.Out)+i])
+		written.private.Store(true)
+		l.variables[index].set(value{weight: written})
 	}
 	for _, index := range p.cleared {
 		l.variables[index].Store(nil)

@@ -53,7 +53,8 @@ func (m *Model) Missing(plan *graph.Plan) []string {
 	})
 }
 
-// variable is replaced as a whole by each write, so a reader never sees half of one.
+// variable is replaced as a whole by each write, so a reader never sees half of one. A program may reuse
+// the memory of the old value, but only while that is private.
 type variable struct {
 	name    string
 	current atomic.Pointer[weight]
@@ -61,8 +62,10 @@ type variable struct {
 
 func (v *variable) Name() string { return v.name }
 
+// Load returns a tensor that will never change.
 func (v *variable) Load(ctx context.Context) (*tensor.Tensor, error) {
 	if current := v.current.Load(); current != nil {
+		current.private.Store(false)
 		return current.keep(ctx)
 	}
 	return nil, nil
@@ -92,6 +95,8 @@ type call struct {
 	RunOptions
 	mailboxes
 	meetings
+	// concurrent is set once steps of the call have run side by side.
+	concurrent atomic.Bool
 }
 
 func (c *call) Variable(name string) op.Variable { return c.variable(name) }

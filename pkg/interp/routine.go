@@ -114,6 +114,7 @@ func (b *block) run(ctx context.Context, f *frame, args []value) ([]value, error
 
 // runConcurrently starts each step as soon as those it needs have ended, so that one which waits holds up no other.
 func (b *block) runConcurrently(ctx context.Context, f *frame, dead []bool) error {
+	f.concurrent.Store(true)
 	group, ctx := errgroup.WithContext(ctx)
 	ended := make([]chan struct{}, len(b.Steps))
 	for i := range b.Steps {

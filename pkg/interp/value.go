@@ -54,12 +54,14 @@ func valuesOf(tensors []*tensor.Tensor) []value {
 	return values
 }
 
-// weight is a tensor that never changes. A device fetches it when it needs to and keeps only what it
+// weight is a tensor that does not change while it is in use. A device fetches it when it needs to and keeps only what it
 // makes of it, so the elements stay here only if something else has asked for them.
 type weight struct {
 	device.Weight
 	hlo.Type
 	kept atomic.Pointer[tensor.Tensor]
+	// private marks a variable's value that a program made and only programs have seen, so that nothing holds on to it.
+	private atomic.Bool
 }
 
 // storedWeight returns a weight that is fetched from the store.

@@ -35,22 +35,38 @@ type controlRefusal struct{ *op.Refusal }
 
 func (c *controlRefusal) Unwrap() error { return c.Refusal }
 
-// state is what crosses the boundary of a region: operands, and after them the value of every variable.
+// state is what crosses the boundary of a region: operands, then the count of each that is a list
+// which grows, then the value of every variable.
 type state []op.Operand
 
 func (t *translator) stateOf(operands []op.Operand) state {
 	s := slices.Clone(operands)
+	for _, operand := range operands {
+		var count op.Operand
+		if list, isList := operand.Object.(*op.DenseList); isList {
+			count.Value = list.Count
+		}
+		s = append(s, count)
+	}
 	for _, value := range t.variables() {
 		s = append(s, op.Operand{Value: value})
 	}
 	return s
 }
 
+func (t *translator) variablesOf(s state) state { return s[len(s)-len(t.slots):] }
+
 // enter sets the variables from a state and returns its operands.
 func (t *translator) enter(s state) []op.Operand {
-	operands := s[:len(s)-len(t.slots)]
-	for i, variable := range s[len(operands):] {
+	for i, variable := range t.variablesOf(s) {
 		t.slots[i].value = variable.Value
+	}
+	operands := slices.Clone(s[:(len(s)-len(t.slots))/2])
+	for i, count := range s[len(operands) : 2*len(operands)] {
+		if count.Value != nil {
+			list := *operands[i].Object.(*op.DenseList)
+			list.Count, operands[i].Object = count.Value, &list
+		}
 	}
 	return operands
 }
@@ -88,6 +104,9 @@ func describe(operand op.Operand) string {
 		if object.Buffer == nil {
 			return fmt.Sprintf("a list of %d", object.Length)
 		}
+		if object.Same != nil {
+			return fmt.Sprintf("a list of %v, all %v", object.Buffer.Type, object.Same.Ints())
+		}
 		return "a list of " + object.Buffer.Type.String()
 	case *opaque:
 		return "the host's " + object.String()
@@ -107,7 +126,9 @@ func (t *translator) filled(operand, like op.Operand) op.Operand {
 	if !isList || !isModel || list.Buffer != nil || model.Buffer == nil || list.Length != model.Length {
 		return operand
 	}
-	return withCarrier(operand, t.b.Zeros(model.Buffer.DType, model.Buffer.Shape))
+	full := *list
+	full.Buffer, full.Same = t.b.Zeros(model.Buffer.DType, model.Buffer.Shape), model.Same
+	return op.Operand{Object: &full}
 }
 
 // carriers returns the tensors for the given places of a state.
@@ -189,7 +210,7 @@ func (t *translator) condition(r *graph.Region, initial state, places []int, typ
 		if after, err = t.run(r, before); err != nil {
 			return nil
 		}
-		if !slices.Equal(after[1:], before[len(r.Params):]) {
+		if !slices.Equal(t.variablesOf(after), t.variablesOf(before)) {
 			err = &op.Refusal{Reason: "its condition writes a variable", Always: true}
 			return nil
 		}
@@ -241,7 +262,7 @@ func (t *translator) branch(step *graph.Step, selector op.Operand) ([]op.Operand
 			return nil, err
 		}
 	}
-	places, err := t.join(blocks, ends, slices.Concat(make(state, len(step.Out)), start))
+	places, err := t.join(blocks, ends, slices.Concat(make(state, 2*len(step.Out)), start))
 	if err != nil {
 		return nil, err
 	}

@@ -54,13 +54,20 @@ func translate(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec) 
 	if err != nil {
 		return nil, nil, err
 	}
-	outcome := &Outcome{}
+	outcome, param := &Outcome{}, len(spec.Params)-1
+	var updates []hlo.Update
 	for i, value := range t.variables() {
+		if initial[i] != nil {
+			param++
+		}
 		switch {
 		case value == initial[i]:
 		case value == nil:
 			outcome.Cleared = append(outcome.Cleared, i)
 		default:
+			if initial[i] != nil && !steady[param] && initial[i].Type.Equal(value.Type) {
+				updates = append(updates, hlo.Update{Param: param, Result: len(results)})
+			}
 			outcome.Written, results = append(outcome.Written, i), append(results, value)
 		}
 	}
@@ -68,7 +75,7 @@ func translate(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec) 
 	if err != nil {
 		return nil, nil, err
 	}
-	module.Steady = steady
+	module.Steady, module.Updates = steady, updates
 	return module, outcome, nil
 }
 

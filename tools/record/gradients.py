@@ -26,17 +26,22 @@ Row = tuple[Any, ...]  # a name, a function and its arguments
 class LiveReplay(Replay):
     """The graph as it was built. TensorFlow cannot differentiate the loops of one that it has read back."""
 
-    def __init__(self) -> None:
+    def __init__(self, step: Step) -> None:
+        graph = tf1.get_default_graph()
+        ys, xs = ([graph.get_tensor_by_name(name + ":0") for name in names] for names in (step.grad, step.wrt))
+        self.gradients = [tf.convert_to_tensor(g) for g in tf.gradients(ys, xs, unconnected_gradients="zero")]
         self.session = tf1.Session()
-        self.signatures = {}
 
     def run(self, step: Step) -> dict[str, Any]:
         if not step.wrt:
             return super().run(step)
-        ys, xs = ([self.session.graph.get_tensor_by_name(n + ":0") for n in names] for names in (step.grad, step.wrt))
-        gradients = tf.gradients(ys, xs, unconnected_gradients="zero")
         feeds = {name + ":0": value for name, value in step.feeds.items()}
-        return dict(zip(step.wrt, self.session.run([tf.convert_to_tensor(g) for g in gradients], feeds), strict=True))
+        return dict(zip(step.wrt, self.session.run(self.gradients, feeds), strict=True))
+
+
+def node_of(variable: tf.Variable) -> str:
+    """Keras saves each variable twice, and its signatures use the second."""
+    return variable.name.removesuffix(":0") + "_1"
 
 
 class TapeReplay(ObjectReplay):
@@ -45,7 +50,7 @@ class TapeReplay(ObjectReplay):
     def run(self, step: Step) -> dict[str, Any]:
         function = self.model.signatures[step.signature]
         inputs = {name: tf.constant(value) for name, value in step.feeds.items()}
-        named = {v.name.removesuffix(":0"): v for v in function.variables} | inputs
+        named = {node_of(v): v for v in function.variables} | inputs
         with tf.GradientTape() as tape:
             tape.watch([named[name] for name in step.wrt])
             outputs = function(**inputs)
@@ -63,7 +68,7 @@ def record(suite: Suite, name: str, function: Callable[..., Any], *args: np.ndar
         if variables:
             add_init()
         step = Step(feeds, grad=ys, wrt=[n for n, v in feeds.items() if v.dtype.kind == "f"] + variables)
-        suite.add(name, current_graph(), [INIT, step] if variables else [step], oracle=LiveReplay())
+        suite.add(name, current_graph(), [INIT, step] if variables else [step], oracle=LiveReplay(step))
 
 
 def x(*shape: int) -> np.ndarray:
@@ -111,7 +116,7 @@ def elementwise() -> Iterator[Row]:
     yield "Cast", lambda a: tf.cast(a, tf.float64), rand(3)
     yield "CheckNumerics", lambda a: tf.debugging.check_numerics(a, "a"), x(2)
     yield "StopGradient edge", lambda a: a * tf.stop_gradient(tf.math.zeta(a, a)), between(2, 3, 2)
-    yield "IdentityN", lambda a, b: tf.identity_n([a, raw.Snapshot(input=b)])[1], x(2), x(2)
+    yield "IdentityN", lambda a, b: tf.identity_n([a, b])[1], x(2), x(2)
     yield "complex", lambda a, b: [tf.abs(z := tf.exp(tf.complex(a, b)) * tf.complex(b, a)), tf.math.imag(z)], x(2), x(2)
     yield "Angle", lambda a, b: tf.math.angle(tf.math.conj(tf.complex(a, b))), x(2), x(2)
     for name in "Tanh Sigmoid Sqrt Rsqrt Reciprocal".split():
@@ -233,10 +238,10 @@ def recurrence(h: tf.Tensor, w: tf.Tensor, trips: Any = 3) -> tf.Tensor:
     return tf.while_loop(lambda i, _: i < trips, lambda i, v: (i + 1, tf.tanh(v @ w) + h), (0, h))[1]
 
 
-def with_variable(resource: bool) -> Callable[[tf.Tensor], Any]:
+def with_variable(resource: bool, gather: bool = False) -> Callable[[tf.Tensor], Any]:
     def function(h: tf.Tensor) -> Any:
         w = tf1.get_variable("w", initializer=x(2, 2), use_resource=resource)
-        return [recurrence(h, w), tf.gather(w, [1, 1])]
+        return [recurrence(h, w), tf.gather(w, [1, 1]) if gather else h]
 
     return function
 
@@ -291,9 +296,8 @@ def models(suite: Suite, folder: Path) -> None:
         specs = function.structured_input_signature[1]
         feeds = {n: uniform(0, 3, *(d or 2 for d in s.shape)).astype(s.dtype.as_numpy_dtype) for n, s in specs.items()}
         step = Step(feeds, signature="serving_default", grad=list(function.structured_outputs))
-        small = [v.name.removesuffix(":0") for v in function.variables if v.dtype.is_floating and v.shape.rank == 1]
-        step = dataclasses.replace(step, wrt=[n for n, v in feeds.items() if v.dtype.kind == "f"] + small[:1])
-        print(name, step.grad, step.wrt)
+        biases = [node_of(v) for v in function.variables if "bias" in v.name]
+        step = dataclasses.replace(step, wrt=[n for n, v in feeds.items() if v.dtype.kind == "f"] + biases[:1])
         suite.add(Path(name).name, folder / name, [step], oracle=replay)
 
 
@@ -311,7 +315,8 @@ def main() -> None:
                 for name, *row in control():
                     record(suite, f"{version} {name}", *row)
         with v1_control_flow():
-            record(suite, "v1 reference in loop", with_variable(False), x(1, 2))
+            record(suite, "v1 reference", with_variable(False, gather=True), x(1, 2))
+            record(suite, "v1 gathered resource", with_variable(True, gather=True), x(1, 2))
         record(suite, "v2 case", lambda a, i: tf.switch_case(i, [lambda: a, lambda: a * a]), x(2), np.array(1, np.int32))
         models(suite, folder / "programs")
 

@@ -20,6 +20,8 @@ type executable struct {
 	program    *hlo.Program
 	generators []kernel.Generator
 	steps      []step
+	// commit is the first step that writes over a parameter. From there on a call runs to its end.
+	commit int
 	// The shared scratch of the kernels follows the planned values in the arena.
 	scratchAt, scratchBytes int
 
@@ -77,6 +79,7 @@ func (e *executable) load() (err error) {
 	if e.steps, err = e.compile(main.Values[e.program.Prepare:]); err != nil {
 		return err
 	}
+	e.commit = commitPoint(main, e.steps)
 	need := min(e.program.ArenaBytes, e.device.maxCallBytes+1) + e.scratchBytes
 	for _, result := range main.Results {
 		need += result.Bytes()
@@ -97,6 +100,22 @@ func (e *executable) load() (err error) {
 		}
 	}
 	return nil
+}
+
+func commitPoint(main *hlo.Block, steps []step) int {
+	updates := map[int]bool{}
+	for _, param := range main.Params {
+		if result, isUpdated := param.UpdatedBy(); isUpdated {
+			updates[result] = true
+		}
+	}
+	commit := len(steps)
+	for i := len(steps) - 1; i >= 0 && steps[i].kernel != nil; i-- {
+		if slices.ContainsFunc(steps[i].value.Places, func(at hlo.Place) bool { return at.Space == hlo.Output && updates[at.Index] }) {
+			commit = i
+		}
+	}
+	return commit
 }
 
 func hasElements(v *hlo.Value) bool {

@@ -45,8 +45,12 @@ func (e *executable) Run(ctx context.Context, call device.Call) (_ []*tensor.Ten
 		return nil, err
 	}
 	results := f.start(call, bound)
-	if err := f.run(ctx, e.steps); err != nil {
+	if err := f.run(ctx, e.steps[:e.commit]); err != nil {
 		return nil, err
+	}
+	f.team.Commit()
+	for i := e.commit; i < len(e.steps); i++ {
+		f.launch(&e.steps[i])
 	}
 	return results, nil
 }
@@ -75,14 +79,22 @@ func (f *frame) start(call device.Call, bound *binding) []*tensor.Tensor {
 	f.request = call
 	f.slots[arenaSlot] = address(f.arena.bytes)
 	f.call.Shared = unsafe.Add(f.slots[arenaSlot], f.scratchAt)
+	main := f.program.Module.Main
+	results := make([]*tensor.Tensor, len(main.Results))
 	for i, arg := range call.Args {
-		if arg.Value != nil {
+		switch result, isUpdated := main.Params[i].UpdatedBy(); {
+		case isUpdated && arg.Spare:
+			results[result] = arg.Value
+		case isUpdated:
+			results[result] = arg.Value.Clone()
+		case arg.Value != nil:
 			f.slots[firstParameterSlot+i] = address(arg.Value.Bytes())
 		}
 	}
-	results := make([]*tensor.Tensor, len(f.program.Module.Main.Results))
-	for i, v := range f.program.Module.Main.Results {
-		results[i] = tensor.New(v.DType, v.Shape)
+	for i, v := range main.Results {
+		if results[i] == nil {
+			results[i] = tensor.New(v.DType, v.Shape)
+		}
 		f.slots[f.firstResultSlot()+i] = address(results[i].Bytes())
 	}
 	copy(f.slots[f.firstKeptSlot():], bound.addresses)

@@ -27,17 +27,16 @@ const maxChain = 128
 func PlanBuffers(p *hlo.Program) error {
 	main := p.Module.Main
 	l := &liveness{scope: newScope(), locations: make(map[*hlo.Value][]location, len(main.Values))}
-	for i, param := range main.Params {
-		if !p.Module.Steady[i] {
-			l.locations[param] = []location{{content: l.define(param.Type, &buffer{space: hlo.Argument, index: i})}}
-		}
-	}
-	l.visit(main, p.Prepare)
 	outputs := newBuffers(hlo.TypesOf(main.Results))
 	for i, output := range outputs {
 		output.space, output.index = hlo.Output, i
 	}
-	main.Results = l.hand(main, main.Results, outputs)
+	updated := l.parameters(p.Module, outputs)
+	l.visit(main, p.Prepare)
+	for _, at := range updated {
+		l.read(at.content, l.lastDriven) // a call that fails leaves the parameter as it was
+	}
+	main.Results = l.hand(main, l.saved(main, updated), outputs)
 
 	for kind, wishes := range l.wishes {
 		for _, w := range wishes {
@@ -53,6 +52,21 @@ func PlanBuffers(p *hlo.Program) error {
 		})
 	}
 	return nil
+}
+
+// parameters defines the contents of those that are not steady, and returns the ones that lie in outputs.
+func (l *liveness) parameters(m *hlo.Module, outputs []*buffer) (updated []location) {
+	for _, update := range m.Updates {
+		param := m.Main.Params[update.Param]
+		l.locations[param] = []location{{content: l.define(param.Type, outputs[update.Result])}}
+		updated = append(updated, l.locate(param))
+	}
+	for i, param := range m.Main.Params {
+		if !m.Steady[i] && l.locations[param] == nil {
+			l.locations[param] = []location{{content: l.define(param.Type, &buffer{space: hlo.Argument, index: i})}}
+		}
+	}
+	return updated
 }
 
 // grant joins the buffers of a wish, if it can.

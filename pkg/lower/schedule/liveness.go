@@ -54,11 +54,13 @@ const (
 // liveness finds the contents of a program and when each is needed. It puts a copy wherever a value
 // passes into a loop or out of a block; the buffer plan then makes most of those cost nothing.
 type liveness struct {
-	clock     int
-	scope     *scope
-	contents  []*content
-	locations map[*hlo.Value][]location
-	wishes    [wishKinds][]wish
+	clock int
+	// lastDriven is the tick at which the last instruction that can fail or wait has ended.
+	lastDriven int
+	scope      *scope
+	contents   []*content
+	locations  map[*hlo.Value][]location
+	wishes     [wishKinds][]wish
 }
 
 func newScope() *scope { return &scope{captured: map[*content]int{}} }
@@ -131,7 +133,9 @@ func (l *liveness) visit(block *hlo.Block, start int) {
 		default:
 			l.compute(v)
 		}
-		block.Values = append(block.Values, v)
+		if block.Values = append(block.Values, v); v.IsDriven() {
+			l.lastDriven = l.tick()
+		}
 	}
 }
 
@@ -191,6 +195,16 @@ func (l *liveness) hand(block *hlo.Block, values []*hlo.Value, buffers []*buffer
 	return copies
 }
 
+// saved returns a block's results, with copies for those that lie in contents which handing the results over will write.
+func (l *liveness) saved(block *hlo.Block, overwritten []location) []*hlo.Value {
+	return mapped(block.Results, func(result *hlo.Value) *hlo.Value {
+		if slices.Contains(overwritten, location{content: l.locate(result).content}) {
+			return l.copyInto(block, result, nil)
+		}
+		return result
+	})
+}
+
 // receive takes a tick in which each buffer gets a new content.
 func (l *liveness) receive(types []hlo.Type, buffers []*buffer) []location {
 	l.tick()
@@ -218,14 +232,7 @@ func (l *liveness) loop(block *hlo.Block, v *hlo.Value) {
 	// The loop may end here, with the carried values as its results.
 	l.readAll(slices.Concat(condition.Results, condition.Params))
 	l.visit(body, 0)
-	// A carried value that moves to another position is saved before its own position is written.
-	results := mapped(body.Results, func(result *hlo.Value) *hlo.Value {
-		if slices.Contains(carried, location{content: l.locate(result).content}) {
-			return l.copyInto(body, result, nil)
-		}
-		return result
-	})
-	body.Results = l.hand(body, results, buffers)
+	body.Results = l.hand(body, l.saved(body, carried), buffers)
 	l.scope = outer
 	for c := range inner.captured {
 		l.read(c, l.clock)

@@ -29,14 +29,22 @@ func newDense(c *op.Lowering, dtype tensor.DType, length int, element graph.Part
 	return d, nil
 }
 
-// denseAt returns the list in input i.
+// denseAt returns the list in input i, which must have a fixed length.
 func denseAt(c *op.Lowering, i int) (*dense, error) {
+	d, err := listAt(c, i)
+	if err == nil && d.Count != nil {
+		return nil, c.RefuseAlways("the list's length is known only at run time")
+	}
+	return d, err
+}
+
+func listAt(c *op.Lowering, i int) (*dense, error) {
 	list, isList := c.Object(i).(*op.DenseList)
 	if !isList {
 		return nil, c.Refuse("its list comes from the host")
 	}
 	for _, attr := range []string{"element_dtype", "dtype", "T"} {
-		if c.Has(attr) && c.Type(attr) != list.DType {
+		if c.Has(attr) && c.Type(attr) != list.DType && c.Input(i).TypeAttr != attr {
 			return nil, c.Refuse("the list holds %v, not %v", list.DType, c.Type(attr))
 		}
 	}

@@ -1,6 +1,6 @@
 // Package list defines the ops on collections of tensors: TensorLists, TensorFlow 1's TensorArrays
-// and stacks, and optionals. A list of fixed length and one element shape compiles to a dense buffer
-// that loops update in place; every other use runs on the host.
+// and stacks, and optionals. A list of fixed or bounded length and one element shape compiles to a dense
+// buffer that loops update in place; every other use runs on the host.
 //
 // This package is internal to Trestle and may change in any release.
 package list

@@ -45,11 +45,23 @@ func listDefs() []op.Def {
 			Signature: "TensorListLength(input_handle: variant) -> (length: int32)",
 			Traits:    op.Lists | op.ShapeOnly, Lower: lowerLength(0), Kernel: onList(length),
 		},
-		{Signature: "EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant)" + shaped, Kernel: empty},
-		{Signature: "TensorListElementShape(input_handle: variant) -> (element_shape: shape_type) {shape_type: indices}", Kernel: onList(elementShape)},
-		{Signature: "TensorListPushBack(input_handle: variant, tensor: element_dtype) -> (output_handle: variant)" + typed, Kernel: onList(pushBack)},
+		{
+			Signature: "EmptyTensorList(element_shape: shape_type, max_num_elements: int32) -> (handle: variant)" + shaped,
+			Const:     []string{"element_shape", "max_num_elements"}, Traits: op.Lists, Lower: lowerEmpty, Kernel: empty,
+		},
+		{
+			Signature: "TensorListElementShape(input_handle: variant) -> (element_shape: shape_type) {shape_type: indices}",
+			Traits:    op.Lists | op.ShapeOnly, Lower: lowerElementShape, Kernel: onList(elementShape),
+		},
+		{
+			Signature: "TensorListPushBack(input_handle: variant, tensor: element_dtype) -> (output_handle: variant)" + typed,
+			Traits:    op.Lists, Lower: lowerPushBack, Kernel: onList(pushBack),
+		},
 		{Signature: "TensorListPushBackBatch(input_handles: variant, tensor: element_dtype) -> (output_handles: variant)" + typed, Kernel: pushBackBatch},
-		{Signature: "TensorListPopBack(input_handle: variant, element_shape: int32) -> (output_handle: variant, tensor: element_dtype)" + typed, Kernel: onList(popBack)},
+		{
+			Signature: "TensorListPopBack(input_handle: variant, element_shape: int32) -> (output_handle: variant, tensor: element_dtype)" + typed,
+			Const:     shape, Traits: op.Lists, Lower: lowerPopBack, Kernel: onList(popBack),
+		},
 		{Signature: "TensorListResize(input_handle: variant, size: int32) -> (output_handle: variant)", Kernel: onList(resize)},
 		{Signature: "TensorListScatter(tensor: element_dtype, indices: int32, element_shape: shape_type) -> (output_handle: variant)" + shaped, Kernel: scatter},
 		{Signature: "TensorListScatterV2(tensor: element_dtype, indices: int32, element_shape: shape_type, num_elements: int32) -> (output_handle: variant)" + shaped, Kernel: scatter},

@@ -13,11 +13,10 @@ import (
 // variantDefs defines optionals, and the two ops that gradients apply to lists and optionals as well as to numbers.
 func variantDefs() []op.Def {
 	return []op.Def{
-		{Signature: "AddN(inputs: N*T) -> (sum: T) {N: int >= 1, T: numbers|variant}", Lower: lowerAddN, Kernel: addN},
+		{Signature: "AddN(inputs: N*T) -> (sum: T) {N: int >= 1, T: numbers|variant}", Traits: op.Lists, Lower: lowerAddN, Kernel: addN},
 		{Signature: "AccumulateNV2(inputs: N*T) -> (sum: T) {N: int >= 1, T: numbers}", Lower: lowerAddN},
 		{
-			Signature: "ZerosLike(x: T) -> (y: T) {T: type}", Traits: op.ShapeOnly,
-			Lower:  func(c *op.Lowering) ([]*hlo.Value, error) { return op.One(c.B.Zeros(c.In[0].DType, c.In[0].Shape)) },
+			Signature: "ZerosLike(x: T) -> (y: T) {T: type}", Traits: op.ShapeOnly | op.Lists, Lower: lowerZerosLike,
 			Kernel: func(k *op.Call) ([]*tensor.Tensor, error) { return op.One(zerosLike(k.In[0])) },
 		},
 		{
@@ -52,6 +51,9 @@ func optionalGetValue(k *op.Call) ([]*tensor.Tensor, error) {
 }
 
 func lowerAddN(c *op.Lowering) ([]*hlo.Value, error) {
+	if c.OutTypes[0] == tensor.Variant {
+		return onDense(0, addLists)(c)
+	}
 	sum := c.In[0]
 	for _, term := range c.In[1:] {
 		if !term.Shape.Equal(sum.Shape) {

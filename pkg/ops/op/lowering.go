@@ -33,6 +33,10 @@ type DenseList struct {
 	Element graph.PartialShape
 	// Buffer has a row for each element. It is nil until something tells the elements' shape.
 	Buffer *hlo.Value
+	// Count is set for a list that is pushed and popped. It says how many of the rows are in use.
+	Count *hlo.Value
+	// Same is the constant that every element pushed so far has been, as shapes saved for a gradient are.
+	Same *tensor.Tensor
 }
 
 // Scope is what a lowering can ask of the fragment around it.

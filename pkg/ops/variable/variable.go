@@ -39,7 +39,7 @@ func readDefs() []op.Def {
 		{Signature: "_ReadVariablesOp(resources: N*resource) -> (values: dtypes) {N: int >= 0, dtypes: list(type)}", Effects: op.Reads, Lower: readAll},
 		{Signature: "VarIsInitializedOp(resource: resource) -> (is_initialized: bool)", Effects: op.Reads, Lower: isInitialised},
 		{Signature: "IsVariableInitialized(ref: ref dtype) -> (is_initialized: bool) {dtype: type}", Effects: op.Reads, Lower: isInitialised},
-		{Signature: "VariableShape(input: resource) -> (output: out_type) {out_type: indices = int32}", Effects: op.Reads, Lower: shapeOf},
+		{Signature: "VariableShape(input: resource) -> (output: out_type) {out_type: indices = int32}", Effects: op.Reads, Traits: op.ShapeOnly, Lower: shapeOf},
 		reading("ResourceGather(resource: resource, indices: Tindices) -> (output: dtype) {batch_dims: int >= 0 = 0, dtype: type, Tindices: indices}",
 			func(c *op.Lowering, value *hlo.Value) (*hlo.Value, error) {
 				return indexing.Gather(value, c.In[1], c.Int("batch_dims"), c.Int("batch_dims"))

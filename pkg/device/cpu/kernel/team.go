@@ -89,6 +89,9 @@ func (t *Team) Cancelled() bool {
 	}
 }
 
+// Commit makes the team deaf to its context, so that every kernel from now on is finished.
+func (t *Team) Commit() { t.done = nil }
+
 // Leave gives the team's threads back. Its helpers park at once, and so leave the processors to whoever sends the reply.
 func (t *Team) Leave() {
 	t.dismiss(0)
