@@ -27,9 +27,10 @@ const (
 )
 
 type CheckpointHeader struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	NumShards     int32                  `protobuf:"varint,1,opt,name=num_shards,json=numShards,proto3" json:"num_shards,omitempty"`
-	BigEndian     bool                   `protobuf:"varint,2,opt,name=big_endian,json=bigEndian,proto3" json:"big_endian,omitempty"`
+	state         protoimpl.MessageState     `protogen:"open.v1"`
+	NumShards     int32                      `protobuf:"varint,1,opt,name=num_shards,json=numShards,proto3" json:"num_shards,omitempty"`
+	BigEndian     bool                       `protobuf:"varint,2,opt,name=big_endian,json=bigEndian,proto3" json:"big_endian,omitempty"`
+	Version       *CheckpointHeader_Versions `protobuf:"bytes,3,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -76,6 +77,13 @@ func (x *CheckpointHeader) GetBigEndian() bool {
 		return x.BigEndian
 	}
 	return false
+}
+
+func (x *CheckpointHeader) GetVersion() *CheckpointHeader_Versions {
+	if x != nil {
+		return x.Version
+	}
+	return nil
 }
 
 // CheckpointEntry locates a tensor's bytes, or lists the slices that it was saved as.
@@ -329,6 +337,50 @@ func (x *Slot) GetSlotVariableNodeId() int32 {
 	return 0
 }
 
+type CheckpointHeader_Versions struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Producer      int32                  `protobuf:"varint,1,opt,name=producer,proto3" json:"producer,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckpointHeader_Versions) Reset() {
+	*x = CheckpointHeader_Versions{}
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckpointHeader_Versions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckpointHeader_Versions) ProtoMessage() {}
+
+func (x *CheckpointHeader_Versions) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckpointHeader_Versions.ProtoReflect.Descriptor instead.
+func (*CheckpointHeader_Versions) Descriptor() ([]byte, []int) {
+	return file_internal_tfproto_checkpoint_proto_rawDescGZIP(), []int{0, 0}
+}
+
+func (x *CheckpointHeader_Versions) GetProducer() int32 {
+	if x != nil {
+		return x.Producer
+	}
+	return 0
+}
+
 type CheckpointEntry_Extent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Start int64                  `protobuf:"varint,1,opt,name=start,proto3" json:"start,omitempty"`
@@ -340,7 +392,7 @@ type CheckpointEntry_Extent struct {
 
 func (x *CheckpointEntry_Extent) Reset() {
 	*x = CheckpointEntry_Extent{}
-	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[5]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -352,7 +404,7 @@ func (x *CheckpointEntry_Extent) String() string {
 func (*CheckpointEntry_Extent) ProtoMessage() {}
 
 func (x *CheckpointEntry_Extent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[5]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -391,7 +443,7 @@ type CheckpointEntry_Slice struct {
 
 func (x *CheckpointEntry_Slice) Reset() {
 	*x = CheckpointEntry_Slice{}
-	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[6]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -403,7 +455,7 @@ func (x *CheckpointEntry_Slice) String() string {
 func (*CheckpointEntry_Slice) ProtoMessage() {}
 
 func (x *CheckpointEntry_Slice) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[6]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -436,7 +488,7 @@ type CheckpointObjects_Saved struct {
 
 func (x *CheckpointObjects_Saved) Reset() {
 	*x = CheckpointObjects_Saved{}
-	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[7]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -448,7 +500,7 @@ func (x *CheckpointObjects_Saved) String() string {
 func (*CheckpointObjects_Saved) ProtoMessage() {}
 
 func (x *CheckpointObjects_Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[7]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +541,7 @@ type CheckpointObjects_Object struct {
 
 func (x *CheckpointObjects_Object) Reset() {
 	*x = CheckpointObjects_Object{}
-	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[8]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -501,7 +553,7 @@ func (x *CheckpointObjects_Object) String() string {
 func (*CheckpointObjects_Object) ProtoMessage() {}
 
 func (x *CheckpointObjects_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[8]
+	mi := &file_internal_tfproto_checkpoint_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,12 +594,15 @@ var File_internal_tfproto_checkpoint_proto protoreflect.FileDescriptor
 
 const file_internal_tfproto_checkpoint_proto_rawDesc = "" +
 	"\n" +
-	"!internal/tfproto/checkpoint.proto\x12\x0ftrestle.tfproto\x1a\x1dinternal/tfproto/tensor.proto\"P\n" +
+	"!internal/tfproto/checkpoint.proto\x12\x0ftrestle.tfproto\x1a\x1dinternal/tfproto/tensor.proto\"\xbe\x01\n" +
 	"\x10CheckpointHeader\x12\x1d\n" +
 	"\n" +
 	"num_shards\x18\x01 \x01(\x05R\tnumShards\x12\x1d\n" +
 	"\n" +
-	"big_endian\x18\x02 \x01(\bR\tbigEndian\"\xa4\x03\n" +
+	"big_endian\x18\x02 \x01(\bR\tbigEndian\x12D\n" +
+	"\aversion\x18\x03 \x01(\v2*.trestle.tfproto.CheckpointHeader.VersionsR\aversion\x1a&\n" +
+	"\bVersions\x12\x1a\n" +
+	"\bproducer\x18\x01 \x01(\x05R\bproducer\"\xa4\x03\n" +
 	"\x0fCheckpointEntry\x122\n" +
 	"\x05dtype\x18\x01 \x01(\x0e2\x1c.trestle.tfproto.ElementTypeR\x05dtype\x12,\n" +
 	"\x05shape\x18\x02 \x01(\v2\x16.trestle.tfproto.ShapeR\x05shape\x12\x19\n" +
@@ -594,34 +649,36 @@ func file_internal_tfproto_checkpoint_proto_rawDescGZIP() []byte {
 	return file_internal_tfproto_checkpoint_proto_rawDescData
 }
 
-var file_internal_tfproto_checkpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_internal_tfproto_checkpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_internal_tfproto_checkpoint_proto_goTypes = []any{
-	(*CheckpointHeader)(nil),         // 0: trestle.tfproto.CheckpointHeader
-	(*CheckpointEntry)(nil),          // 1: trestle.tfproto.CheckpointEntry
-	(*CheckpointObjects)(nil),        // 2: trestle.tfproto.CheckpointObjects
-	(*Child)(nil),                    // 3: trestle.tfproto.Child
-	(*Slot)(nil),                     // 4: trestle.tfproto.Slot
-	(*CheckpointEntry_Extent)(nil),   // 5: trestle.tfproto.CheckpointEntry.Extent
-	(*CheckpointEntry_Slice)(nil),    // 6: trestle.tfproto.CheckpointEntry.Slice
-	(*CheckpointObjects_Saved)(nil),  // 7: trestle.tfproto.CheckpointObjects.Saved
-	(*CheckpointObjects_Object)(nil), // 8: trestle.tfproto.CheckpointObjects.Object
-	(ElementType)(0),                 // 9: trestle.tfproto.ElementType
-	(*Shape)(nil),                    // 10: trestle.tfproto.Shape
+	(*CheckpointHeader)(nil),          // 0: trestle.tfproto.CheckpointHeader
+	(*CheckpointEntry)(nil),           // 1: trestle.tfproto.CheckpointEntry
+	(*CheckpointObjects)(nil),         // 2: trestle.tfproto.CheckpointObjects
+	(*Child)(nil),                     // 3: trestle.tfproto.Child
+	(*Slot)(nil),                      // 4: trestle.tfproto.Slot
+	(*CheckpointHeader_Versions)(nil), // 5: trestle.tfproto.CheckpointHeader.Versions
+	(*CheckpointEntry_Extent)(nil),    // 6: trestle.tfproto.CheckpointEntry.Extent
+	(*CheckpointEntry_Slice)(nil),     // 7: trestle.tfproto.CheckpointEntry.Slice
+	(*CheckpointObjects_Saved)(nil),   // 8: trestle.tfproto.CheckpointObjects.Saved
+	(*CheckpointObjects_Object)(nil),  // 9: trestle.tfproto.CheckpointObjects.Object
+	(ElementType)(0),                  // 10: trestle.tfproto.ElementType
+	(*Shape)(nil),                     // 11: trestle.tfproto.Shape
 }
 var file_internal_tfproto_checkpoint_proto_depIdxs = []int32{
-	9,  // 0: trestle.tfproto.CheckpointEntry.dtype:type_name -> trestle.tfproto.ElementType
-	10, // 1: trestle.tfproto.CheckpointEntry.shape:type_name -> trestle.tfproto.Shape
-	6,  // 2: trestle.tfproto.CheckpointEntry.slices:type_name -> trestle.tfproto.CheckpointEntry.Slice
-	8,  // 3: trestle.tfproto.CheckpointObjects.nodes:type_name -> trestle.tfproto.CheckpointObjects.Object
-	5,  // 4: trestle.tfproto.CheckpointEntry.Slice.extent:type_name -> trestle.tfproto.CheckpointEntry.Extent
-	3,  // 5: trestle.tfproto.CheckpointObjects.Object.children:type_name -> trestle.tfproto.Child
-	7,  // 6: trestle.tfproto.CheckpointObjects.Object.attributes:type_name -> trestle.tfproto.CheckpointObjects.Saved
-	4,  // 7: trestle.tfproto.CheckpointObjects.Object.slot_variables:type_name -> trestle.tfproto.Slot
-	8,  // [8:8] is the sub-list for method output_type
-	8,  // [8:8] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	5,  // 0: trestle.tfproto.CheckpointHeader.version:type_name -> trestle.tfproto.CheckpointHeader.Versions
+	10, // 1: trestle.tfproto.CheckpointEntry.dtype:type_name -> trestle.tfproto.ElementType
+	11, // 2: trestle.tfproto.CheckpointEntry.shape:type_name -> trestle.tfproto.Shape
+	7,  // 3: trestle.tfproto.CheckpointEntry.slices:type_name -> trestle.tfproto.CheckpointEntry.Slice
+	9,  // 4: trestle.tfproto.CheckpointObjects.nodes:type_name -> trestle.tfproto.CheckpointObjects.Object
+	6,  // 5: trestle.tfproto.CheckpointEntry.Slice.extent:type_name -> trestle.tfproto.CheckpointEntry.Extent
+	3,  // 6: trestle.tfproto.CheckpointObjects.Object.children:type_name -> trestle.tfproto.Child
+	8,  // 7: trestle.tfproto.CheckpointObjects.Object.attributes:type_name -> trestle.tfproto.CheckpointObjects.Saved
+	4,  // 8: trestle.tfproto.CheckpointObjects.Object.slot_variables:type_name -> trestle.tfproto.Slot
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_internal_tfproto_checkpoint_proto_init() }
@@ -630,14 +687,14 @@ func file_internal_tfproto_checkpoint_proto_init() {
 		return
 	}
 	file_internal_tfproto_tensor_proto_init()
-	file_internal_tfproto_checkpoint_proto_msgTypes[5].OneofWrappers = []any{}
+	file_internal_tfproto_checkpoint_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_tfproto_checkpoint_proto_rawDesc), len(file_internal_tfproto_checkpoint_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

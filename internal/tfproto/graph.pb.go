@@ -950,6 +950,8 @@ type Function_Header struct {
 	InputArg      []*Function_Arg        `protobuf:"bytes,2,rep,name=input_arg,json=inputArg,proto3" json:"input_arg,omitempty"`
 	OutputArg     []*Function_Arg        `protobuf:"bytes,3,rep,name=output_arg,json=outputArg,proto3" json:"output_arg,omitempty"`
 	Attr          []*Function_Parameter  `protobuf:"bytes,4,rep,name=attr,proto3" json:"attr,omitempty"`
+	IsStateful    bool                   `protobuf:"varint,17,opt,name=is_stateful,json=isStateful,proto3" json:"is_stateful,omitempty"`
+	ControlOutput []string               `protobuf:"bytes,20,rep,name=control_output,json=controlOutput,proto3" json:"control_output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1008,6 +1010,20 @@ func (x *Function_Header) GetOutputArg() []*Function_Arg {
 func (x *Function_Header) GetAttr() []*Function_Parameter {
 	if x != nil {
 		return x.Attr
+	}
+	return nil
+}
+
+func (x *Function_Header) GetIsStateful() bool {
+	if x != nil {
+		return x.IsStateful
+	}
+	return false
+}
+
+func (x *Function_Header) GetControlOutput() []string {
+	if x != nil {
+		return x.ControlOutput
 	}
 	return nil
 }
@@ -1115,7 +1131,7 @@ const file_internal_tfproto_graph_proto_rawDesc = "" +
 	"\bgradient\x18\x02 \x03(\v2!.trestle.tfproto.Library.GradientR\bgradient\x1aT\n" +
 	"\bGradient\x12#\n" +
 	"\rfunction_name\x18\x01 \x01(\tR\ffunctionName\x12#\n" +
-	"\rgradient_func\x18\x02 \x01(\tR\fgradientFunc\"\xc9\x06\n" +
+	"\rgradient_func\x18\x02 \x01(\tR\fgradientFunc\"\x91\a\n" +
 	"\bFunction\x12>\n" +
 	"\tsignature\x18\x01 \x01(\v2 .trestle.tfproto.Function.HeaderR\tsignature\x120\n" +
 	"\bnode_def\x18\x03 \x03(\v2\x15.trestle.tfproto.NodeR\anodeDef\x122\n" +
@@ -1133,13 +1149,16 @@ const file_internal_tfproto_graph_proto_rawDesc = "" +
 	"\x06is_ref\x18\x10 \x01(\bR\x05isRef\x1a\\\n" +
 	"\tParameter\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12;\n" +
-	"\rdefault_value\x18\x03 \x01(\v2\x16.trestle.tfproto.ValueR\fdefaultValue\x1a\xcf\x01\n" +
+	"\rdefault_value\x18\x03 \x01(\v2\x16.trestle.tfproto.ValueR\fdefaultValue\x1a\x97\x02\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
 	"\tinput_arg\x18\x02 \x03(\v2\x1d.trestle.tfproto.Function.ArgR\binputArg\x12<\n" +
 	"\n" +
 	"output_arg\x18\x03 \x03(\v2\x1d.trestle.tfproto.Function.ArgR\toutputArg\x127\n" +
-	"\x04attr\x18\x04 \x03(\v2#.trestle.tfproto.Function.ParameterR\x04attr\x1a0\n" +
+	"\x04attr\x18\x04 \x03(\v2#.trestle.tfproto.Function.ParameterR\x04attr\x12\x1f\n" +
+	"\vis_stateful\x18\x11 \x01(\bR\n" +
+	"isStateful\x12%\n" +
+	"\x0econtrol_output\x18\x14 \x03(\tR\rcontrolOutput\x1a0\n" +
 	"\x06Return\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05valueB0Z.github.com/trestle-ml/trestle/internal/tfprotob\x06proto3"

@@ -27,6 +27,55 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type MetaGraph_Saver_Format int32
+
+const (
+	MetaGraph_Saver_LEGACY MetaGraph_Saver_Format = 0
+	MetaGraph_Saver_V1     MetaGraph_Saver_Format = 1
+	MetaGraph_Saver_V2     MetaGraph_Saver_Format = 2
+)
+
+// Enum value maps for MetaGraph_Saver_Format.
+var (
+	MetaGraph_Saver_Format_name = map[int32]string{
+		0: "LEGACY",
+		1: "V1",
+		2: "V2",
+	}
+	MetaGraph_Saver_Format_value = map[string]int32{
+		"LEGACY": 0,
+		"V1":     1,
+		"V2":     2,
+	}
+)
+
+func (x MetaGraph_Saver_Format) Enum() *MetaGraph_Saver_Format {
+	p := new(MetaGraph_Saver_Format)
+	*p = x
+	return p
+}
+
+func (x MetaGraph_Saver_Format) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MetaGraph_Saver_Format) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_tfproto_saved_model_proto_enumTypes[0].Descriptor()
+}
+
+func (MetaGraph_Saver_Format) Type() protoreflect.EnumType {
+	return &file_internal_tfproto_saved_model_proto_enumTypes[0]
+}
+
+func (x MetaGraph_Saver_Format) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MetaGraph_Saver_Format.Descriptor instead.
+func (MetaGraph_Saver_Format) EnumDescriptor() ([]byte, []int) {
+	return file_internal_tfproto_saved_model_proto_rawDescGZIP(), []int{2, 1, 0}
+}
+
 type SavedModel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	MetaGraphs    []*MetaGraph           `protobuf:"bytes,2,rep,name=meta_graphs,json=metaGraphs,proto3" json:"meta_graphs,omitempty"`
@@ -590,6 +639,7 @@ type MetaGraph_Saver struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	FilenameTensorName string                 `protobuf:"bytes,1,opt,name=filename_tensor_name,json=filenameTensorName,proto3" json:"filename_tensor_name,omitempty"`
 	RestoreOpName      string                 `protobuf:"bytes,3,opt,name=restore_op_name,json=restoreOpName,proto3" json:"restore_op_name,omitempty"`
+	Version            MetaGraph_Saver_Format `protobuf:"varint,7,opt,name=version,proto3,enum=trestle.tfproto.MetaGraph_Saver_Format" json:"version,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -636,6 +686,13 @@ func (x *MetaGraph_Saver) GetRestoreOpName() string {
 		return x.RestoreOpName
 	}
 	return ""
+}
+
+func (x *MetaGraph_Saver) GetVersion() MetaGraph_Saver_Format {
+	if x != nil {
+		return x.Version
+	}
+	return MetaGraph_Saver_LEGACY
 }
 
 type MetaGraph_NamedCollection struct {
@@ -1150,7 +1207,7 @@ const file_internal_tfproto_saved_model_proto_rawDesc = "" +
 	"\vmeta_graphs\x18\x04 \x03(\v2\x1a.trestle.tfproto.MetaGraphR\n" +
 	"metaGraphs\x12C\n" +
 	"\rmeta_info_def\x18\x05 \x01(\v2\x1f.trestle.tfproto.MetaGraph.InfoR\vmetaInfoDef\x122\n" +
-	"\x15model_checkpoint_path\x18\x06 \x01(\tR\x13modelCheckpointPath\"\x9a\x06\n" +
+	"\x15model_checkpoint_path\x18\x06 \x01(\tR\x13modelCheckpointPath\"\x84\a\n" +
 	"\tMetaGraph\x12C\n" +
 	"\rmeta_info_def\x18\x01 \x01(\v2\x1f.trestle.tfproto.MetaGraph.InfoR\vmetaInfoDef\x123\n" +
 	"\tgraph_def\x18\x02 \x01(\v2\x16.trestle.tfproto.GraphR\bgraphDef\x12=\n" +
@@ -1160,10 +1217,16 @@ const file_internal_tfproto_saved_model_proto_rawDesc = "" +
 	"\x0easset_file_def\x18\x06 \x03(\v2\x16.trestle.tfproto.AssetR\fassetFileDef\x12F\n" +
 	"\x10object_graph_def\x18\a \x01(\v2\x1c.trestle.tfproto.ObjectGraphR\x0eobjectGraphDef\x1a\x1a\n" +
 	"\x04Info\x12\x12\n" +
-	"\x04tags\x18\x04 \x03(\tR\x04tags\x1aa\n" +
+	"\x04tags\x18\x04 \x03(\tR\x04tags\x1a\xca\x01\n" +
 	"\x05Saver\x120\n" +
 	"\x14filename_tensor_name\x18\x01 \x01(\tR\x12filenameTensorName\x12&\n" +
-	"\x0frestore_op_name\x18\x03 \x01(\tR\rrestoreOpName\x1aV\n" +
+	"\x0frestore_op_name\x18\x03 \x01(\tR\rrestoreOpName\x12A\n" +
+	"\aversion\x18\a \x01(\x0e2'.trestle.tfproto.MetaGraph.Saver.FormatR\aversion\"$\n" +
+	"\x06Format\x12\n" +
+	"\n" +
+	"\x06LEGACY\x10\x00\x12\x06\n" +
+	"\x02V1\x10\x01\x12\x06\n" +
+	"\x02V2\x10\x02\x1aV\n" +
 	"\x0fNamedCollection\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
 	"\x05value\x18\x02 \x01(\v2\x1b.trestle.tfproto.CollectionR\x05value\x1aT\n" +
@@ -1229,76 +1292,79 @@ func file_internal_tfproto_saved_model_proto_rawDescGZIP() []byte {
 	return file_internal_tfproto_saved_model_proto_rawDescData
 }
 
+var file_internal_tfproto_saved_model_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
 var file_internal_tfproto_saved_model_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_internal_tfproto_saved_model_proto_goTypes = []any{
-	(*SavedModel)(nil),                // 0: trestle.tfproto.SavedModel
-	(*TextFile)(nil),                  // 1: trestle.tfproto.TextFile
-	(*MetaGraph)(nil),                 // 2: trestle.tfproto.MetaGraph
-	(*Collection)(nil),                // 3: trestle.tfproto.Collection
-	(*Signature)(nil),                 // 4: trestle.tfproto.Signature
-	(*Endpoint)(nil),                  // 5: trestle.tfproto.Endpoint
-	(*Asset)(nil),                     // 6: trestle.tfproto.Asset
-	(*ObjectGraph)(nil),               // 7: trestle.tfproto.ObjectGraph
-	(*MetaGraph_Info)(nil),            // 8: trestle.tfproto.MetaGraph.Info
-	(*MetaGraph_Saver)(nil),           // 9: trestle.tfproto.MetaGraph.Saver
-	(*MetaGraph_NamedCollection)(nil), // 10: trestle.tfproto.MetaGraph.NamedCollection
-	(*MetaGraph_NamedSignature)(nil),  // 11: trestle.tfproto.MetaGraph.NamedSignature
-	(*Collection_Nodes)(nil),          // 12: trestle.tfproto.Collection.Nodes
-	(*Collection_Messages)(nil),       // 13: trestle.tfproto.Collection.Messages
-	(*Signature_NamedEndpoint)(nil),   // 14: trestle.tfproto.Signature.NamedEndpoint
-	(*Endpoint_Sparse)(nil),           // 15: trestle.tfproto.Endpoint.Sparse
-	(*Endpoint_Composite)(nil),        // 16: trestle.tfproto.Endpoint.Composite
-	(*ObjectGraph_Object)(nil),        // 17: trestle.tfproto.ObjectGraph.Object
-	(*ObjectGraph_Captures)(nil),      // 18: trestle.tfproto.ObjectGraph.Captures
-	(*ObjectGraph_NamedCaptures)(nil), // 19: trestle.tfproto.ObjectGraph.NamedCaptures
-	(*Node)(nil),                      // 20: trestle.tfproto.Node
-	(*Library)(nil),                   // 21: trestle.tfproto.Library
-	(*Graph_Versions)(nil),            // 22: trestle.tfproto.Graph.Versions
-	(*Graph)(nil),                     // 23: trestle.tfproto.Graph
-	(ElementType)(0),                  // 24: trestle.tfproto.ElementType
-	(*Shape)(nil),                     // 25: trestle.tfproto.Shape
-	(*anypb.Any)(nil),                 // 26: google.protobuf.Any
-	(*Child)(nil),                     // 27: trestle.tfproto.Child
-	(*Slot)(nil),                      // 28: trestle.tfproto.Slot
+	(MetaGraph_Saver_Format)(0),       // 0: trestle.tfproto.MetaGraph.Saver.Format
+	(*SavedModel)(nil),                // 1: trestle.tfproto.SavedModel
+	(*TextFile)(nil),                  // 2: trestle.tfproto.TextFile
+	(*MetaGraph)(nil),                 // 3: trestle.tfproto.MetaGraph
+	(*Collection)(nil),                // 4: trestle.tfproto.Collection
+	(*Signature)(nil),                 // 5: trestle.tfproto.Signature
+	(*Endpoint)(nil),                  // 6: trestle.tfproto.Endpoint
+	(*Asset)(nil),                     // 7: trestle.tfproto.Asset
+	(*ObjectGraph)(nil),               // 8: trestle.tfproto.ObjectGraph
+	(*MetaGraph_Info)(nil),            // 9: trestle.tfproto.MetaGraph.Info
+	(*MetaGraph_Saver)(nil),           // 10: trestle.tfproto.MetaGraph.Saver
+	(*MetaGraph_NamedCollection)(nil), // 11: trestle.tfproto.MetaGraph.NamedCollection
+	(*MetaGraph_NamedSignature)(nil),  // 12: trestle.tfproto.MetaGraph.NamedSignature
+	(*Collection_Nodes)(nil),          // 13: trestle.tfproto.Collection.Nodes
+	(*Collection_Messages)(nil),       // 14: trestle.tfproto.Collection.Messages
+	(*Signature_NamedEndpoint)(nil),   // 15: trestle.tfproto.Signature.NamedEndpoint
+	(*Endpoint_Sparse)(nil),           // 16: trestle.tfproto.Endpoint.Sparse
+	(*Endpoint_Composite)(nil),        // 17: trestle.tfproto.Endpoint.Composite
+	(*ObjectGraph_Object)(nil),        // 18: trestle.tfproto.ObjectGraph.Object
+	(*ObjectGraph_Captures)(nil),      // 19: trestle.tfproto.ObjectGraph.Captures
+	(*ObjectGraph_NamedCaptures)(nil), // 20: trestle.tfproto.ObjectGraph.NamedCaptures
+	(*Node)(nil),                      // 21: trestle.tfproto.Node
+	(*Library)(nil),                   // 22: trestle.tfproto.Library
+	(*Graph_Versions)(nil),            // 23: trestle.tfproto.Graph.Versions
+	(*Graph)(nil),                     // 24: trestle.tfproto.Graph
+	(ElementType)(0),                  // 25: trestle.tfproto.ElementType
+	(*Shape)(nil),                     // 26: trestle.tfproto.Shape
+	(*anypb.Any)(nil),                 // 27: google.protobuf.Any
+	(*Child)(nil),                     // 28: trestle.tfproto.Child
+	(*Slot)(nil),                      // 29: trestle.tfproto.Slot
 }
 var file_internal_tfproto_saved_model_proto_depIdxs = []int32{
-	2,  // 0: trestle.tfproto.SavedModel.meta_graphs:type_name -> trestle.tfproto.MetaGraph
-	20, // 1: trestle.tfproto.TextFile.node:type_name -> trestle.tfproto.Node
-	21, // 2: trestle.tfproto.TextFile.library:type_name -> trestle.tfproto.Library
-	22, // 3: trestle.tfproto.TextFile.versions:type_name -> trestle.tfproto.Graph.Versions
-	2,  // 4: trestle.tfproto.TextFile.meta_graphs:type_name -> trestle.tfproto.MetaGraph
-	8,  // 5: trestle.tfproto.TextFile.meta_info_def:type_name -> trestle.tfproto.MetaGraph.Info
-	8,  // 6: trestle.tfproto.MetaGraph.meta_info_def:type_name -> trestle.tfproto.MetaGraph.Info
-	23, // 7: trestle.tfproto.MetaGraph.graph_def:type_name -> trestle.tfproto.Graph
-	9,  // 8: trestle.tfproto.MetaGraph.saver_def:type_name -> trestle.tfproto.MetaGraph.Saver
-	10, // 9: trestle.tfproto.MetaGraph.collection_def:type_name -> trestle.tfproto.MetaGraph.NamedCollection
-	11, // 10: trestle.tfproto.MetaGraph.signature_def:type_name -> trestle.tfproto.MetaGraph.NamedSignature
-	6,  // 11: trestle.tfproto.MetaGraph.asset_file_def:type_name -> trestle.tfproto.Asset
-	7,  // 12: trestle.tfproto.MetaGraph.object_graph_def:type_name -> trestle.tfproto.ObjectGraph
-	12, // 13: trestle.tfproto.Collection.node_list:type_name -> trestle.tfproto.Collection.Nodes
-	13, // 14: trestle.tfproto.Collection.any_list:type_name -> trestle.tfproto.Collection.Messages
-	14, // 15: trestle.tfproto.Signature.inputs:type_name -> trestle.tfproto.Signature.NamedEndpoint
-	14, // 16: trestle.tfproto.Signature.outputs:type_name -> trestle.tfproto.Signature.NamedEndpoint
-	24, // 17: trestle.tfproto.Endpoint.dtype:type_name -> trestle.tfproto.ElementType
-	25, // 18: trestle.tfproto.Endpoint.tensor_shape:type_name -> trestle.tfproto.Shape
-	15, // 19: trestle.tfproto.Endpoint.coo_sparse:type_name -> trestle.tfproto.Endpoint.Sparse
-	16, // 20: trestle.tfproto.Endpoint.composite_tensor:type_name -> trestle.tfproto.Endpoint.Composite
-	5,  // 21: trestle.tfproto.Asset.tensor_info:type_name -> trestle.tfproto.Endpoint
-	17, // 22: trestle.tfproto.ObjectGraph.nodes:type_name -> trestle.tfproto.ObjectGraph.Object
-	19, // 23: trestle.tfproto.ObjectGraph.concrete_functions:type_name -> trestle.tfproto.ObjectGraph.NamedCaptures
-	3,  // 24: trestle.tfproto.MetaGraph.NamedCollection.value:type_name -> trestle.tfproto.Collection
-	4,  // 25: trestle.tfproto.MetaGraph.NamedSignature.value:type_name -> trestle.tfproto.Signature
-	26, // 26: trestle.tfproto.Collection.Messages.value:type_name -> google.protobuf.Any
-	5,  // 27: trestle.tfproto.Signature.NamedEndpoint.value:type_name -> trestle.tfproto.Endpoint
-	5,  // 28: trestle.tfproto.Endpoint.Composite.components:type_name -> trestle.tfproto.Endpoint
-	27, // 29: trestle.tfproto.ObjectGraph.Object.children:type_name -> trestle.tfproto.Child
-	28, // 30: trestle.tfproto.ObjectGraph.Object.slot_variables:type_name -> trestle.tfproto.Slot
-	18, // 31: trestle.tfproto.ObjectGraph.NamedCaptures.value:type_name -> trestle.tfproto.ObjectGraph.Captures
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	3,  // 0: trestle.tfproto.SavedModel.meta_graphs:type_name -> trestle.tfproto.MetaGraph
+	21, // 1: trestle.tfproto.TextFile.node:type_name -> trestle.tfproto.Node
+	22, // 2: trestle.tfproto.TextFile.library:type_name -> trestle.tfproto.Library
+	23, // 3: trestle.tfproto.TextFile.versions:type_name -> trestle.tfproto.Graph.Versions
+	3,  // 4: trestle.tfproto.TextFile.meta_graphs:type_name -> trestle.tfproto.MetaGraph
+	9,  // 5: trestle.tfproto.TextFile.meta_info_def:type_name -> trestle.tfproto.MetaGraph.Info
+	9,  // 6: trestle.tfproto.MetaGraph.meta_info_def:type_name -> trestle.tfproto.MetaGraph.Info
+	24, // 7: trestle.tfproto.MetaGraph.graph_def:type_name -> trestle.tfproto.Graph
+	10, // 8: trestle.tfproto.MetaGraph.saver_def:type_name -> trestle.tfproto.MetaGraph.Saver
+	11, // 9: trestle.tfproto.MetaGraph.collection_def:type_name -> trestle.tfproto.MetaGraph.NamedCollection
+	12, // 10: trestle.tfproto.MetaGraph.signature_def:type_name -> trestle.tfproto.MetaGraph.NamedSignature
+	7,  // 11: trestle.tfproto.MetaGraph.asset_file_def:type_name -> trestle.tfproto.Asset
+	8,  // 12: trestle.tfproto.MetaGraph.object_graph_def:type_name -> trestle.tfproto.ObjectGraph
+	13, // 13: trestle.tfproto.Collection.node_list:type_name -> trestle.tfproto.Collection.Nodes
+	14, // 14: trestle.tfproto.Collection.any_list:type_name -> trestle.tfproto.Collection.Messages
+	15, // 15: trestle.tfproto.Signature.inputs:type_name -> trestle.tfproto.Signature.NamedEndpoint
+	15, // 16: trestle.tfproto.Signature.outputs:type_name -> trestle.tfproto.Signature.NamedEndpoint
+	25, // 17: trestle.tfproto.Endpoint.dtype:type_name -> trestle.tfproto.ElementType
+	26, // 18: trestle.tfproto.Endpoint.tensor_shape:type_name -> trestle.tfproto.Shape
+	16, // 19: trestle.tfproto.Endpoint.coo_sparse:type_name -> trestle.tfproto.Endpoint.Sparse
+	17, // 20: trestle.tfproto.Endpoint.composite_tensor:type_name -> trestle.tfproto.Endpoint.Composite
+	6,  // 21: trestle.tfproto.Asset.tensor_info:type_name -> trestle.tfproto.Endpoint
+	18, // 22: trestle.tfproto.ObjectGraph.nodes:type_name -> trestle.tfproto.ObjectGraph.Object
+	20, // 23: trestle.tfproto.ObjectGraph.concrete_functions:type_name -> trestle.tfproto.ObjectGraph.NamedCaptures
+	0,  // 24: trestle.tfproto.MetaGraph.Saver.version:type_name -> trestle.tfproto.MetaGraph.Saver.Format
+	4,  // 25: trestle.tfproto.MetaGraph.NamedCollection.value:type_name -> trestle.tfproto.Collection
+	5,  // 26: trestle.tfproto.MetaGraph.NamedSignature.value:type_name -> trestle.tfproto.Signature
+	27, // 27: trestle.tfproto.Collection.Messages.value:type_name -> google.protobuf.Any
+	6,  // 28: trestle.tfproto.Signature.NamedEndpoint.value:type_name -> trestle.tfproto.Endpoint
+	6,  // 29: trestle.tfproto.Endpoint.Composite.components:type_name -> trestle.tfproto.Endpoint
+	28, // 30: trestle.tfproto.ObjectGraph.Object.children:type_name -> trestle.tfproto.Child
+	29, // 31: trestle.tfproto.ObjectGraph.Object.slot_variables:type_name -> trestle.tfproto.Slot
+	19, // 32: trestle.tfproto.ObjectGraph.NamedCaptures.value:type_name -> trestle.tfproto.ObjectGraph.Captures
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_internal_tfproto_saved_model_proto_init() }
@@ -1314,13 +1380,14 @@ func file_internal_tfproto_saved_model_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_tfproto_saved_model_proto_rawDesc), len(file_internal_tfproto_saved_model_proto_rawDesc)),
-			NumEnums:      0,
+			NumEnums:      1,
 			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_internal_tfproto_saved_model_proto_goTypes,
 		DependencyIndexes: file_internal_tfproto_saved_model_proto_depIdxs,
+		EnumInfos:         file_internal_tfproto_saved_model_proto_enumTypes,
 		MessageInfos:      file_internal_tfproto_saved_model_proto_msgTypes,
 	}.Build()
 	File_internal_tfproto_saved_model_proto = out.File

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -24,10 +25,15 @@ func ParseTensor(data []byte) (*tensor.Tensor, error) {
 
 // SerializeTensor undoes ParseTensor. Strings are listed as values, unless they are to be packed as raw content.
 func SerializeTensor(t *tensor.Tensor, packed bool) ([]byte, error) {
-	message := &Tensor{Dtype: ElementType(t.DType()), TensorShape: &Shape{}, TensorContent: t.Bytes()}
-	for _, dim := range t.Shape() {
-		message.TensorShape.Dim = append(message.TensorShape.Dim, &Shape_Dim{Size: int64(dim)})
+	message, err := tensorOf(t, packed)
+	if err != nil {
+		return nil, err
 	}
+	return proto.Marshal(message)
+}
+
+func tensorOf(t *tensor.Tensor, packed bool) (*Tensor, error) {
+	message := &Tensor{Dtype: ElementType(t.DType()), TensorShape: ShapeOf(graph.PartialShape{Dims: t.Shape()}), TensorContent: t.Bytes()}
 	switch {
 	case t.DType().IsObject():
 		return nil, status.Errorf(status.Unsupported, "a tensor of type %v cannot be serialised", t.DType())
@@ -41,5 +47,5 @@ func SerializeTensor(t *tensor.Tensor, packed bool) ([]byte, error) {
 			message.StringVal = append(message.StringVal, []byte(text))
 		}
 	}
-	return proto.Marshal(message)
+	return message, nil
 }

@@ -30,10 +30,18 @@ const (
 	Custom
 )
 
+// KindOf returns the kind of a node of the given op.
+func KindOf(o *op.Op) Kind {
+	if o.Has(op.Forwards) && !o.Has(op.Flat) && o.Gradient == nil {
+		return Identity
+	}
+	return Plain
+}
+
 // Node is a node of a graph. Nothing lists a region's nodes, so one that nothing uses is no part of it.
 type Node struct {
 	Kind Kind
-	// Op is set for a Plain node.
+	// Op is set for a Plain node, and may be for an Identity.
 	Op      *op.Node
 	In      []Value
 	Types   []tensor.DType

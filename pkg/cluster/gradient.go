@@ -88,8 +88,8 @@ func (m *mirror) reflect(r *region, home *autodiff.Region) {
 	m.regions[home] = r
 	for _, n := range slices.Concat(r.params, r.nodes) {
 		twin := &autodiff.Node{Kind: twinKinds[n.kind], Op: n.bound, Types: slices.Clone(n.types), Home: home}
-		if n.kind == kindIdentity && n.bound != nil && (n.has(op.Flat) || n.bound.Op.Gradient != nil) {
-			twin.Kind = autodiff.Plain
+		if n.kind == kindIdentity && n.bound != nil {
+			twin.Kind = autodiff.KindOf(n.bound.Op)
 		}
 		if n.does(op.Reads) && !n.does(^op.Reads) && len(n.in) > 0 {
 			handle := handleOf(n.in[0])
