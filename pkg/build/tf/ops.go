@@ -472,6 +472,46 @@ func ClipByValue(g *Graph, t Output, clipValueMin Output, clipValueMax Output, o
 	return single(g, "ClipByValue", in{{t}, {clipValueMin}, {clipValueMax}}, options)
 }
 
+// CollectiveBcastRecv adds that op. It takes WithDevice, WithTimeoutSeconds.
+func CollectiveBcastRecv(g *Graph, t tensor.DType, groupKey int, groupSize int, instanceKey int, options ...Option) Output {
+	return single(g, "CollectiveBcastRecv", in{}, with(options, "T", t, "group_key", groupKey, "group_size", groupSize, "instance_key", instanceKey))
+}
+
+// CollectiveBcastRecvV2 adds that op. It takes WithDevice, WithTimeoutSeconds.
+func CollectiveBcastRecvV2(g *Graph, groupSize Output, groupKey Output, instanceKey Output, shape Output, t tensor.DType, options ...Option) Output {
+	return single(g, "CollectiveBcastRecvV2", in{{groupSize}, {groupKey}, {instanceKey}, {shape}}, with(options, "T", t))
+}
+
+// CollectiveBcastSend adds that op. It takes WithDevice, WithTimeoutSeconds.
+func CollectiveBcastSend(g *Graph, input Output, groupKey int, groupSize int, instanceKey int, options ...Option) Output {
+	return single(g, "CollectiveBcastSend", in{{input}}, with(options, "group_key", groupKey, "group_size", groupSize, "instance_key", instanceKey))
+}
+
+// CollectiveBcastSendV2 adds that op. It takes WithDevice, WithTimeoutSeconds.
+func CollectiveBcastSendV2(g *Graph, input Output, groupSize Output, groupKey Output, instanceKey Output, options ...Option) Output {
+	return single(g, "CollectiveBcastSendV2", in{{input}, {groupSize}, {groupKey}, {instanceKey}}, options)
+}
+
+// CollectiveGather adds that op. It takes WithDevice, WithTimeoutSeconds.
+func CollectiveGather(g *Graph, input Output, groupKey int, groupSize int, instanceKey int, options ...Option) Output {
+	return single(g, "CollectiveGather", in{{input}}, with(options, "group_key", groupKey, "group_size", groupSize, "instance_key", instanceKey))
+}
+
+// CollectiveGatherV2 adds that op. It takes WithDevice, WithTimeoutSeconds.
+func CollectiveGatherV2(g *Graph, input Output, groupSize Output, groupKey Output, instanceKey Output, orderingToken []Output, options ...Option) Output {
+	return single(g, "CollectiveGatherV2", in{{input}, {groupSize}, {groupKey}, {instanceKey}, orderingToken}, options)
+}
+
+// CollectiveReduce adds that op. It takes WithDevice, WithTimeoutSeconds.
+func CollectiveReduce(g *Graph, input Output, finalOp string, groupKey int, groupSize int, instanceKey int, mergeOp string, options ...Option) Output {
+	return single(g, "CollectiveReduce", in{{input}}, with(options, "final_op", finalOp, "group_key", groupKey, "group_size", groupSize, "instance_key", instanceKey, "merge_op", mergeOp))
+}
+
+// CollectiveReduceV2 adds that op. It takes WithDevice, WithTimeoutSeconds.
+func CollectiveReduceV2(g *Graph, input Output, groupSize Output, groupKey Output, instanceKey Output, orderingToken []Output, finalOp string, mergeOp string, options ...Option) Output {
+	return single(g, "CollectiveReduceV2", in{{input}, {groupSize}, {groupKey}, {instanceKey}, orderingToken}, with(options, "final_op", finalOp, "merge_op", mergeOp))
+}
+
 // CombinedNonMaxSuppression adds that op. It takes WithClipBoxes, WithPadPerClass.
 func CombinedNonMaxSuppression(g *Graph, boxes Output, scores Output, maxOutputSizePerClass Output, maxTotalSize Output, iouThreshold Output, scoreThreshold Output, options ...Option) (nmsedBoxes Output, nmsedScores Output, nmsedClasses Output, validDetections Output) {
 	o := several(g, "CombinedNonMaxSuppression", in{{boxes}, {scores}, {maxOutputSizePerClass}, {maxTotalSize}, {iouThreshold}, {scoreThreshold}}, options)
@@ -602,6 +642,11 @@ func CropAndResizeGradImage(g *Graph, grads Output, boxes Output, boxInd Output,
 // Cross adds that op.
 func Cross(g *Graph, a Output, b Output, options ...Option) Output {
 	return single(g, "Cross", in{{a}, {b}}, options)
+}
+
+// CrossReplicaSum adds that op.
+func CrossReplicaSum(g *Graph, input Output, groupAssignment Output, options ...Option) Output {
+	return single(g, "CrossReplicaSum", in{{input}, {groupAssignment}}, options)
 }
 
 // Cumprod adds that op. It takes WithExclusive, WithReverse.
@@ -3891,6 +3936,9 @@ func WithTruncate(value bool) Option { return build.Attr("Truncate", value) }
 // WithTsplits sets the attribute Tsplits.
 func WithTsplits(value tensor.DType) Option { return build.Attr("Tsplits", value) }
 
+// WithDevice sets the attribute _device.
+func WithDevice(value string) Option { return build.Attr("_device", value) }
+
 // WithAcceptableFraction sets the attribute acceptable_fraction.
 func WithAcceptableFraction(value float32) Option { return build.Attr("acceptable_fraction", value) }
 
@@ -4382,6 +4430,9 @@ func WithSummarize(value int) Option { return build.Attr("summarize", value) }
 
 // WithTemplate sets the attribute template.
 func WithTemplate(value string) Option { return build.Attr("template", value) }
+
+// WithTimeoutSeconds sets the attribute timeout_seconds.
+func WithTimeoutSeconds(value float32) Option { return build.Attr("timeout_seconds", value) }
 
 // WithTolerance sets the attribute tolerance.
 func WithTolerance(value float32) Option { return build.Attr("tolerance", value) }
