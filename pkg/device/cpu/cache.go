@@ -3,6 +3,8 @@ package cpu
 import (
 	"crypto/sha256"
 	"sync"
+
+	"github.com/trestle-ml/trestle/internal/pages"
 )
 
 // key names a prepared value by the expression, down to the weights, that it comes from.
@@ -10,7 +12,7 @@ type key [sha256.Size]byte
 
 // preparedValue is the result of some prepare section. It is freed when no binding holds it.
 type preparedValue struct {
-	memory
+	pages.Block
 	key     key
 	holders int
 }
@@ -33,16 +35,16 @@ func (c *preparedCache) hold(k key) *preparedValue {
 }
 
 // add holds a new value. If another program was quicker, it frees the memory and holds that one's.
-func (c *preparedCache) add(k key, m memory) *preparedValue {
+func (c *preparedCache) add(k key, m pages.Block) *preparedValue {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.values == nil {
 		c.values = map[key]*preparedValue{}
 	}
 	if c.values[k] == nil {
-		c.values[k] = &preparedValue{memory: m, key: k}
+		c.values[k] = &preparedValue{Block: m, key: k}
 	} else {
-		m.free()
+		m.Free()
 	}
 	c.values[k].holders++
 	return c.values[k]
@@ -54,7 +56,7 @@ func (c *preparedCache) release(values []*preparedValue) {
 	for _, value := range values {
 		if value.holders--; value.holders == 0 && c.values[value.key] == value {
 			delete(c.values, value.key)
-			value.free()
+			value.Free()
 		}
 	}
 }
@@ -63,7 +65,7 @@ func (c *preparedCache) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, value := range c.values {
-		value.free()
+		value.Free()
 	}
 	c.values = nil
 }

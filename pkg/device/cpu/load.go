@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/portable"
@@ -210,7 +211,7 @@ func viewed(v *hlo.Value) (base *hlo.Value, offset int) {
 func (e *executable) Close() error {
 	e.bindings.close()
 	// An arena that was made for this program would otherwise outlive it.
-	if size := e.scratchAt + e.scratchBytes; size >= mappedFrom {
+	if size := e.scratchAt + e.scratchBytes; size >= pages.MappedFrom {
 		e.device.arenas.drop(size)
 	}
 	var errs []error

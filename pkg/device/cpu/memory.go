@@ -5,37 +5,8 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
-	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/internal/pages"
 )
-
-// mappedFrom is the size from which memory is mapped. The garbage collector lets the heap grow by as
-// much as is live in it, so weights kept there would count twice.
-const mappedFrom = 64 << 10
-
-// memory is aligned bytes that are freed by hand.
-type memory struct {
-	bytes []byte
-	// mapping is nil for memory on the heap.
-	mapping []byte
-}
-
-func allocate(size int) (memory, error) {
-	if size < mappedFrom {
-		return memory{bytes: kernel.Allocate(size)}, nil
-	}
-	m, err := mapMemory(size)
-	if err != nil {
-		return memory{}, status.Errorf(status.ResourceExhausted, "cannot get %d bytes of memory: %w", size, err)
-	}
-	return m, nil
-}
-
-func (m memory) free() {
-	if m.mapping != nil {
-		unmapMemory(m.mapping)
-	}
-}
 
 func address(bytes []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(bytes)) }
 
@@ -43,28 +14,28 @@ func address(bytes []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceDa
 type arenas struct {
 	mu sync.Mutex
 	// idle has at most limit entries, the warmest last.
-	idle  []memory
+	idle  []pages.Block
 	limit int
 }
 
-func (a *arenas) take(size int) (memory, error) {
+func (a *arenas) take(size int) (pages.Block, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i, m := range slices.Backward(a.idle) {
-		if len(m.bytes) >= size {
+		if len(m.Bytes) >= size {
 			a.idle = slices.Delete(a.idle, i, i+1)
 			return m, nil
 		}
 	}
 	// The new arena replaces one that has proved too small.
 	a.shrink(max(0, len(a.idle)-1))
-	if size > hugePage/2 {
-		size = (size + hugePage - 1) &^ (hugePage - 1)
+	if size > pages.Huge/2 {
+		size = (size + pages.Huge - 1) &^ (pages.Huge - 1)
 	}
-	return allocate(size)
+	return pages.Allocate(size)
 }
 
-func (a *arenas) give(m memory) {
+func (a *arenas) give(m pages.Block) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.idle = append(a.idle, m)
@@ -75,10 +46,10 @@ func (a *arenas) give(m memory) {
 func (a *arenas) drop(size int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.idle = slices.DeleteFunc(a.idle, func(m memory) bool {
-		large := len(m.bytes) >= size
+	a.idle = slices.DeleteFunc(a.idle, func(m pages.Block) bool {
+		large := len(m.Bytes) >= size
 		if large {
-			m.free()
+			m.Free()
 		}
 		return large
 	})
@@ -86,9 +57,7 @@ func (a *arenas) drop(size int) {
 
 func (a *arenas) shrink(keep int) {
 	for len(a.idle) > keep {
-		a.idle[0].free()
+		a.idle[0].Free()
 		a.idle = slices.Delete(a.idle, 0, 1)
 	}
 }
-
-const hugePage = 2 << 20

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -129,7 +130,7 @@ func (p *preparation) need(v *hlo.Value) {
 }
 
 func (p *preparation) adopt(v *hlo.Value, value *preparedValue) {
-	p.bytes[v], p.binding.held = value.bytes, append(p.binding.held, value)
+	p.bytes[v], p.binding.held = value.Bytes, append(p.binding.held, value)
 }
 
 func (p *preparation) isKept(v *hlo.Value) bool {
@@ -147,9 +148,9 @@ func (p *preparation) produce(ctx context.Context, v *hlo.Value, weights *fetche
 			p.bytes[v] = raw
 			return err
 		}
-		m, err := allocate(len(raw))
+		m, err := pages.Allocate(len(raw))
 		if err == nil {
-			copy(m.bytes, raw)
+			copy(m.Bytes, raw)
 			p.adopt(v, p.binding.cache.add(p.keyOf(v), m))
 		}
 		return err
@@ -167,7 +168,7 @@ func (p *preparation) compute(ctx context.Context, v *hlo.Value) error {
 		}
 	}
 	// owners has, for each result, the values that stand for it and are still to be made.
-	owners, results := make([][]*hlo.Value, len(v.ResultTypes())), make([]memory, len(v.ResultTypes()))
+	owners, results := make([][]*hlo.Value, len(v.ResultTypes())), make([]pages.Block, len(v.ResultTypes()))
 	if !v.Op.IsTuple() {
 		owners[0] = []*hlo.Value{v}
 	}
@@ -178,7 +179,7 @@ func (p *preparation) compute(ctx context.Context, v *hlo.Value) error {
 	}
 	defer func() {
 		for _, unused := range results {
-			unused.free()
+			unused.Free()
 		}
 	}()
 	for i, t := range v.ResultTypes() {
@@ -186,33 +187,33 @@ func (p *preparation) compute(ctx context.Context, v *hlo.Value) error {
 		if results[i], err = p.room(t, owners[i]); err != nil {
 			return err
 		}
-		call.Buffers = append(call.Buffers, address(results[i].bytes))
+		call.Buffers = append(call.Buffers, address(results[i].Bytes))
 	}
 	if err := p.runOnce(ctx, r.kernel, call); err != nil {
 		return err
 	}
 	for i := range results {
 		p.deliver(owners[i], results[i])
-		results[i] = memory{}
+		results[i] = pages.Block{}
 	}
 	return nil
 }
 
 // room leaves intermediates to the garbage collector, which reuses their pages.
-func (p *preparation) room(t hlo.Type, owners []*hlo.Value) (memory, error) {
+func (p *preparation) room(t hlo.Type, owners []*hlo.Value) (pages.Block, error) {
 	if slices.ContainsFunc(owners, p.isKept) {
-		return allocate(t.Bytes())
+		return pages.Allocate(t.Bytes())
 	}
-	return memory{bytes: kernel.Allocate(t.Bytes())}, nil
+	return pages.OnHeap(t.Bytes()), nil
 }
 
-func (p *preparation) deliver(owners []*hlo.Value, m memory) {
+func (p *preparation) deliver(owners []*hlo.Value, m pages.Block) {
 	if slices.ContainsFunc(owners, p.isKept) {
 		p.adopt(owners[0], p.binding.cache.add(p.keyOf(owners[0]), m))
-		m = memory{bytes: p.bytes[owners[0]]}
+		m = pages.Block{Bytes: p.bytes[owners[0]]}
 	}
 	for _, owner := range owners {
-		p.bytes[owner] = m.bytes
+		p.bytes[owner] = m.Bytes
 	}
 }
 

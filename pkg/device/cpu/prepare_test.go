@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/lower/schedule"
@@ -17,7 +18,7 @@ import (
 )
 
 // width makes a weight large enough to be mapped, so that a use after it is freed would fault.
-const width = mappedFrom / 4
+const width = pages.MappedFrom / 4
 
 // loadShift returns a program that adds -a and b*b to each of some rows.
 func loadShift(t testing.TB, d device.Device, rows int) device.Executable {

@@ -5,6 +5,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -20,7 +21,7 @@ type frame struct {
 	call    kernel.Call
 	// team is nil while the call waits for the host.
 	team  *kernel.Team
-	arena memory
+	arena pages.Block
 }
 
 func (e *executable) Run(ctx context.Context, call device.Call) (_ []*tensor.Tensor, err error) {
@@ -77,7 +78,7 @@ func (e *executable) checkArguments(args []device.Argument) error {
 // start fills the slots, and returns the tensors that the steps will write.
 func (f *frame) start(call device.Call, bound *binding) []*tensor.Tensor {
 	f.request = call
-	f.slots[arenaSlot] = address(f.arena.bytes)
+	f.slots[arenaSlot] = address(f.arena.Bytes)
 	f.call.Shared = unsafe.Add(f.slots[arenaSlot], f.scratchAt)
 	main := f.program.Module.Main
 	results := make([]*tensor.Tensor, len(main.Results))
@@ -102,7 +103,7 @@ func (f *frame) start(call device.Call, bound *binding) []*tensor.Tensor {
 }
 
 func (f *frame) finish() {
-	if f.arena.bytes != nil {
+	if f.arena.Bytes != nil {
 		f.device.arenas.give(f.arena)
 	}
 	if f.team != nil {
@@ -110,7 +111,7 @@ func (f *frame) finish() {
 	}
 	clear(f.slots)
 	clear(f.call.Buffers[:cap(f.call.Buffers)])
-	f.request, f.arena, f.call.Shared = device.Call{}, memory{}, nil
+	f.request, f.arena, f.call.Shared = device.Call{}, pages.Block{}, nil
 	f.frames.Put(f)
 }
 
