@@ -40,7 +40,7 @@ type FragmentRef struct {
 	Takes []tensor.DType
 	// Host is set if the fragment is interpreted and not compiled.
 	Host bool
-	// Local is set on a host fragment that uses the model's state or files, so cannot be sent to another executor.
+	// Local is set on a host fragment that uses the model's state, its files or a worker, so is not sent to another executor.
 	Local bool
 	// Blocking is set if the fragment waits for another step of the same call.
 	Blocking bool

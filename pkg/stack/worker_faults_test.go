@@ -142,3 +142,17 @@ func TestEachExchangeIsASpanOfTheCall(t *testing.T) {
 		}
 	}
 }
+
+func TestWorkersOutliveTheServer(t *testing.T) {
+	t.Parallel()
+	d := deploy(t)
+	d.add()
+	d.addWorker(client.Op{Signature: bumpSignature}, adding(1))
+	load(t, d.client, "m", applying(bumpNode))
+	d.Restart()
+	bustest.Eventually(t, "the worker to come back", func() bool {
+		_, err := d.client.Call(bustest.Context(t), "m", feed[float32](1))
+		return err == nil
+	})
+	wantY(t, d.client, "m", feed[float32](1), 2)
+}

@@ -302,3 +302,30 @@ func TestBadRegistrationsAreRefused(t *testing.T) {
 	}
 	bustest.WantError(t, d.client.Register(bustest.Context(t), client.Op{Token: strings.Repeat("t", 5000)}, adding(0)), status.ResourceExhausted)
 }
+
+func TestOnlyAStatefulOpRunsWhenNothingUsesIt(t *testing.T) {
+	t.Parallel()
+	d := deploy(t)
+	d.add()
+	load(t, d.client, "m", []byte(strings.ReplaceAll(string(looping(bumpNode, "y")), "mine:y:0", "v")))
+	for stateful, want := range map[bool]int32{false: 0, true: 2} {
+		var runs atomic.Int32
+		d.addWorker(client.Op{Signature: bumpSignature, Stateful: stateful, Shapes: []string{"x"}}, counting(&runs))
+		if wantY(t, d.client, "m", feed[float32](1), 4); runs.Load() != want {
+			t.Errorf("with stateful %v the op ran %d times, want %d", stateful, runs.Load(), want)
+		}
+	}
+}
+
+// The loop grows its tensor, which shows only when it is lowered.
+func TestAWorkersOpSurvivesASplit(t *testing.T) {
+	t.Parallel()
+	d := deploy(t)
+	d.add()
+	var runs atomic.Int32
+	d.addWorker(client.Op{Signature: bumpSignature, Stateful: true, Shapes: []string{"[3]"}}, func(context.Context, *client.Work) ([]*tensor.Tensor, error) {
+		return []*tensor.Tensor{tensor.Vector(1, 2, float32(runs.Add(1)))}, nil
+	})
+	load(t, d.client, "m", looping(bumpNode, "y"))
+	wantY(t, d.client, "m", feed[float32](1), 2, 4, 4)
+}
