@@ -26,7 +26,7 @@ linters:
         compute-knows-no-bus:
           files:
             - "!$test"
-            - "**/pkg/{tensor,status,graph,hlo,ops,device,tffile,cluster,lower,interp,autodiff,build}/**"
+            - "**/pkg/{tensor,status,graph,hlo,ops,device,tffile,cluster,lower,interp,explain,check,report,autodiff,build}/**"
           deny:
             - {pkg: github.com/nats-io, desc: &no-bus "the compute side runs without a bus"}
             - {pkg: github.com/trestle-ml/trestle/pkg/bus, desc: *no-bus}

@@ -1,20 +1,26 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
-	"strconv"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/device/cpu"
+	"github.com/trestle-ml/trestle/pkg/report"
 )
 
 type explainCommand struct {
 	*globals
 	callFlags
-	asJSON bool
+	asJSON     bool
+	page, dump string
 }
 
 func newExplainCommand(g *globals) *cobra.Command {
@@ -22,68 +28,127 @@ func newExplainCommand(g *globals) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "explain MODEL",
 		Short: "Show where each node runs, and why",
-		Long: `Show the fragments that a call is cut into, where each node runs and, for a node that is
-not compiled, why and what would change that.
+		Long: `Show where each node runs and, for a node that is not compiled, why and what would change
+that; the fragments that a call is cut into, and their channels; and what forces a recompile.
 
-It takes the flags of run and makes no call. With no inputs, the signature's count as fed.`,
+It takes the flags of run and makes no call. With no inputs, the signature's count as fed.
+Where the inputs or the signature give the shapes, it also shows what the lowerer refuses.`,
 		Example: `  trestle explain examples/colours
+  trestle explain examples/colours --html plan.html
+  trestle explain examples/colours --feed 'rgb=[[255, 140, 0]]' --dump passes
   trestle explain frozen.pb --fetch logits --host 'Softmax' --json`,
 		Args: oneArgument(modelArgument),
 		RunE: action(e.run),
 	}
 	e.register(command)
 	command.Flags().BoolVar(&e.asJSON, "json", false, "print JSON")
+	command.Flags().StringVar(&e.page, "html", "", "draw the plan in a self-contained `FILE`, in place of the text")
+	command.Flags().StringVar(&e.dump, "dump", "", "write each compiled fragment after each pass into `DIR`")
 	return command
 }
 
 func (e *explainCommand) run(ctx context.Context, args []string) error {
-	call, err := e.read()
-	if err != nil {
-		return err
+	plan, err := e.explain(ctx, args[0])
+	if err == nil && e.dump != "" {
+		err = writePasses(plan, e.dump)
 	}
-	s, err := e.open(ctx)
-	if err != nil {
-		return err
+	if err == nil && e.page != "" {
+		err = writePage(plan, filepath.Base(args[0]), e.page)
 	}
-	defer s.close()
-	name, err := s.resolve(ctx, args[0], &e.loadFlags)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := e.withTimeout(ctx)
-	defer cancel()
-	plan, err := s.Explain(ctx, name, call)
 	switch {
 	case err != nil:
 		return err
 	case e.asJSON:
 		return printJSON(plan)
+	case e.page != "":
+		return nil
 	default:
 		return printPlan(plan)
 	}
 }
 
-func printPlan(plan *client.Plan) error {
-	var t table
-	sizes := map[int]int{}
-	t.row("NODE", "OP", "RUNS ON", "FRAGMENT", "WHY")
-	for _, p := range plan.Placements {
-		sizes[p.Fragment]++
-		fragment, why := strconv.Itoa(p.Fragment), p.Reason
-		if p.Fragment < 0 {
-			fragment = "-"
-		}
-		if p.Remedy != "" {
-			why += "; " + p.Remedy
-		}
-		t.row(p.Node, p.Op, place(p.Host), fragment, why)
+func (e *explainCommand) explain(ctx context.Context, model string) (*client.Plan, error) {
+	call, err := e.read()
+	if err != nil {
+		return nil, err
 	}
+	s, err := e.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	name, err := s.resolve(ctx, model, &e.loadFlags)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := e.withTimeout(ctx)
+	defer cancel()
+	if e.dump != "" {
+		return s.ExplainPasses(ctx, name, call, cpu.Target())
+	}
+	return s.Explain(ctx, name, call)
+}
+
+func writePage(plan *client.Plan, title, path string) error {
+	var page bytes.Buffer
+	if err := plan.WriteHTML(&page, title); err != nil {
+		return err
+	}
+	if err := os.WriteFile(path, page.Bytes(), 0o666); err != nil {
+		return fileError("write", path, err)
+	}
+	return nil
+}
+
+func writePasses(plan *client.Plan, folder string) error {
+	if err := os.MkdirAll(folder, 0o777); err != nil {
+		return fileError("make", folder, err)
+	}
+	files := map[string]string{}
+	plan.Walk(func(label string, f *client.Fragment) {
+		if !f.Host && !f.Lowered {
+			notef("warning: fragment %s is not dumped, as its shapes are not known: give inputs as for run", label)
+		}
+		for i, pass := range f.Passes {
+			files[filepath.Join(folder, filepath.Base(fmt.Sprintf("fragment-%s.%02d-%s.hlo", label, i, pass.Name)))] = pass.Text
+		}
+	})
+	for path, text := range files {
+		if err := os.WriteFile(path, []byte(text), 0o666); err != nil {
+			return fileError("write", path, err)
+		}
+	}
+	return nil
+}
+
+// printPlan puts the long list of nodes first, so that the summaries are what stays on the screen.
+func printPlan(plan *client.Plan) error {
+	var t, notes table
+	sizes := map[string]int{}
+	t.row("NODE", "OP", "RUNS ON", "FRAGMENT", "WHY")
+	plan.WalkNodes(func(label string, n *client.Placement) {
+		sizes[label]++
+		where, why := place(n.Host), n.Reason
+		if label == "" && !n.Host {
+			where, why = "-", "it needs no step of its own"
+		}
+		if n.Remedy != "" {
+			why += "; " + n.Remedy
+		}
+		t.row(n.Node, n.Op, where, cmp.Or(label, "-"), why)
+	})
 	t.row("")
 	t.row("FRAGMENT", "RUNS ON", "NODES", "CHANNEL", "HOW")
-	for i, fragment := range plan.Fragments {
-		t.row(i, place(fragment.Host), sizes[i], fmt.Sprintf("host_compute_channel_%d", i), manner(fragment))
+	plan.Walk(func(label string, f *client.Fragment) {
+		t.row(label, place(f.Host), sizes[label], f.Channel, manner(label, f))
+		if !f.Host {
+			addNotes(&notes, label, f)
+		}
+	})
+	if err := t.print(os.Stdout); err != nil {
+		return err
 	}
-	return t.print(os.Stdout)
+	return notes.print(os.Stdout)
 }
 
 func place(host bool) string {
@@ -93,15 +158,45 @@ func place(host bool) string {
 	return "device"
 }
 
-func manner(fragment client.Fragment) string {
+func manner(label string, f *client.Fragment) string {
+	var waiting string
+	if f.Caller != report.NoFragment {
+		waiting = fmt.Sprintf(", while fragment %s%d waits", label[:strings.LastIndex(label, ".")+1], f.Caller)
+	}
 	switch {
-	case fragment.Local:
-		return "interpreted by the executor that holds the model's state"
-	case fragment.Host:
-		return "interpreted by any executor with the host role"
-	case fragment.Static:
+	case f.Refusal != nil:
+		return "refused: fragments " + label + ".* run in its place"
+	case f.Local:
+		return "interpreted by the executor that holds the model's state" + waiting
+	case f.Host:
+		return "interpreted by any executor with the host role" + waiting
+	case f.Static:
 		return "compiled once, at load"
+	case len(f.Recompiles) == 0:
+		return "compiled once, at its first call"
 	default:
-		return "compiled for each new shape of its inputs"
+		return "compiled at its first call, and again as listed below"
+	}
+}
+
+// addNotes says what a compiled fragment's program depends on, and what stands in its way.
+func addNotes(t *table, label string, f *client.Fragment) {
+	note := func(format string, args ...any) {
+		t.row("")
+		t.row(fmt.Sprintf("fragment %s "+format, append([]any{label}, args...)...))
+	}
+	if f.Error != "" {
+		note("fails with these shapes: %s", f.Error)
+	}
+	if r := f.Refusal; r != nil && r.Always {
+		note("is refused for any shapes, at node %q: %s", r.Node, r.Reason)
+	} else if r != nil {
+		note("is refused for these shapes, at node %q: %s", r.Node, r.Reason)
+	}
+	if len(f.Recompiles) > 0 && f.Instead() == nil {
+		note("is compiled again for a change in")
+		for _, cause := range f.Recompiles {
+			t.row("  " + cause.String())
+		}
 	}
 }

@@ -46,7 +46,7 @@ a feature that Trestle lacks; 4 unavailable, timed out or an internal error.`,
 	root.PersistentFlags().StringVar(&g.server, "server", "", "`URL` of a deployment's NATS server (or TRESTLE_SERVER)")
 	root.PersistentFlags().StringVar(&g.jaeger, "jaeger", "", "`URL` of Jaeger, to print a link to each trace (or TRESTLE_JAEGER)")
 	root.AddCommand(
-		newRunCommand(g), newBenchCommand(g), newInspectCommand(g), newExplainCommand(g), newOpsCommand(),
+		newRunCommand(g), newBenchCommand(g), newInspectCommand(g), newExplainCommand(g), newCheckCommand(), newOpsCommand(),
 		newServeCommand(g), newLoadCommand(g), newModelsCommand(g), newUnloadCommand(g), newHealthCommand(),
 	)
 	return root

@@ -8,10 +8,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 
+	"github.com/trestle-ml/trestle/internal/approx"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 	"github.com/trestle-ml/trestle/pkg/tffile"
@@ -93,47 +93,8 @@ func readNPY(path string) (*tensor.Tensor, error) {
 	return tensor.ReadNPY(bytes.NewReader(content))
 }
 
-var tolerances = map[tensor.DType]struct{ relative, absolute float64 }{
-	tensor.Float64: {1e-9, 1e-11}, tensor.Float32: {1e-4, 1e-5}, tensor.Float16: {1e-2, 2e-3}, tensor.BFloat16: {4e-2, 1.6e-2},
-}
-
 // Compare returns an error unless an output matches what TensorFlow gave.
 func (c *Case) Compare(got, want *tensor.Tensor) error {
-	if got.DType() != want.DType() || !got.Shape().Equal(want.Shape()) {
-		return fmt.Errorf("got %v, want %v", got, want)
-	}
-	tolerance, isInexact := tolerances[want.DType().Real()]
-	if !isInexact {
-		for i := range want.Len() {
-			if g, w := got.View(i, nil).Summary(1), want.View(i, nil).Summary(1); g != w {
-				return fmt.Errorf("element %d is %q, want %q", i, g, w)
-			}
-		}
-		return nil
-	}
-	actual, wanted, largest := parts(got), parts(want), 1.0
-	for _, w := range wanted {
-		if !math.IsInf(w, 0) && !math.IsNaN(w) {
-			largest = max(largest, math.Abs(w))
-		}
-	}
-	relative, absolute := cmp.Or(c.Rtol, tolerance.relative), cmp.Or(c.Atol, tolerance.absolute)*largest
-	for i, w := range wanted {
-		g := actual[i]
-		if isClose := !math.IsInf(w, 0) && math.Abs(g-w) <= absolute+relative*math.Abs(w); g != w && !isClose && (!math.IsNaN(g) || !math.IsNaN(w)) {
-			return fmt.Errorf("value %d is %v, want %v", i, g, w)
-		}
-	}
-	return nil
-}
-
-// parts returns a tensor's numbers, two for each complex one.
-func parts(t *tensor.Tensor) (values []float64) {
-	if !t.DType().IsComplex() {
-		return t.Float64s()
-	}
-	for _, z := range t.Complex128s() {
-		values = append(values, real(z), imag(z))
-	}
-	return values
+	usual := approx.For(want.DType())
+	return approx.Compare(got, want, approx.Tolerance{Relative: cmp.Or(c.Rtol, usual.Relative), Absolute: cmp.Or(c.Atol, usual.Absolute)})
 }

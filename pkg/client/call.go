@@ -77,62 +77,6 @@ func (c *Client) Call(ctx context.Context, model string, call Call) (*Result, er
 	return result, nil
 }
 
-// Plan says where the nodes of a call run.
-type Plan struct {
-	// Signature is empty for a call that names its own fetches.
-	Signature string `json:"signature,omitempty"`
-	// Fragments are the pieces that the graph was cut into. A fragment's index is the number of its channel.
-	Fragments  []Fragment  `json:"fragments"`
-	Placements []Placement `json:"placements"`
-}
-
-// Fragment is a piece of a graph that is compiled, or interpreted on the host, as a whole.
-type Fragment struct {
-	// Key is the hash of its contents.
-	Key  string `json:"key"`
-	Host bool   `json:"host"`
-	// Local is set on a host fragment that uses the model's state or files, and so stays on the executor that holds them.
-	Local bool `json:"local"`
-	// Static is set if the signature decides all its shapes. Other fragments are compiled for each new shape that calls bring.
-	Static bool `json:"static"`
-}
-
-// Placement says where one node runs, and why.
-type Placement struct {
-	Node string `json:"node"`
-	Op   string `json:"op"`
-	// Host is set if the node is not compiled.
-	Host bool `json:"host"`
-	// Fragment is an index in Plan.Fragments, or -1 for a step of the plan itself.
-	Fragment int `json:"fragment"`
-	// Reason says why the node is not compiled, and Remedy what would change that.
-	Reason string `json:"reason,omitempty"`
-	Remedy string `json:"remedy,omitempty"`
-}
-
-// Explain returns the plan of a call without running it. Only the names of the inputs matter, so their
-// tensors may be nil; with no inputs at all, the signature's are taken to be fed.
-func (c *Client) Explain(ctx context.Context, model string, call Call) (*Plan, error) {
-	if err := wire.CheckName(model); err != nil {
-		return nil, err
-	}
-	message := call.message()
-	message.Inputs = wire.Tensors{}
-	for name := range call.Inputs {
-		message.Inputs[name] = nil
-	}
-	var answer wire.Explanation
-	request := bus.Request{Subject: wire.ExplainPrefix + wire.Escape(model), Listener: wire.Clusterer, Patience: bus.Patience}
-	if err := c.conn.Ask(ctx, request, message, &answer); err != nil {
-		return nil, typed(err)
-	}
-	return &Plan{
-		Signature:  answer.Signature,
-		Fragments:  mapped(answer.Fragments, func(f wire.Fragment) Fragment { return Fragment(f) }),
-		Placements: mapped(answer.Placements, func(p wire.Placement) Placement { return Placement(p) }),
-	}, nil
-}
-
 func mapped[From, To any](values []From, convert func(From) To) []To {
 	converted := make([]To, len(values))
 	for i, value := range values {

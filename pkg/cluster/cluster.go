@@ -98,7 +98,10 @@ func Split(ctx context.Context, fragment *graph.Fragment, refusal *op.Refusal) (
 		if n.name != refusal.Node {
 			return nil
 		}
-		return &reason{why: refusal.Reason}
+		if n.isControl() && !refusal.Always {
+			return &reason{refusal.Reason, "keep its shapes the same on every trip and in every branch"}
+		}
+		return &reason{refusal.Reason, "compute the same with other ops"}
 	}}
 	return u.plan(ctx, []phase{{"reopen", func(u *unit) error { return reopen(u, fragment) }}, resolving})
 }

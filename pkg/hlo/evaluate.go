@@ -15,7 +15,7 @@ type Host func(ctx context.Context, channel int, args []*tensor.Tensor) ([]*tens
 // in the widest type, and shares no code with any device, so that it can judge them.
 type Evaluator struct {
 	Host Host
-	// Observe, if set, sees the value of each instruction.
+	// Observe, if set, sees the value of each parameter and instruction.
 	Observe func(v *Value, value *tensor.Tensor)
 }
 
@@ -81,7 +81,9 @@ func (e *evaluation) block(ctx context.Context, block *Block, args []*tensor.Ten
 		return nil, status.From(err)
 	}
 	for i, param := range block.Params {
-		e.results[param] = args[i : i+1]
+		if e.results[param] = args[i : i+1]; e.Observe != nil {
+			e.Observe(param, args[i])
+		}
 	}
 	for _, v := range block.Values {
 		results, err := e.instruction(ctx, v)

@@ -40,7 +40,7 @@ func (r *Runner) Run(ctx context.Context, feeds []*tensor.Tensor, options RunOpt
 	}
 	args := make([]value, len(feeds))
 	for i, given := range feeds {
-		if args[i].tensor, err = checkFeed(&r.plan.Feeds[i], given); err != nil {
+		if args[i].tensor, err = CheckFeed(&r.plan.Feeds[i], given); err != nil {
 			return nil, err
 		}
 	}
@@ -66,7 +66,8 @@ func (r *Runner) Run(ctx context.Context, feeds []*tensor.Tensor, options RunOpt
 	return loadAll(ctx, results)
 }
 
-func checkFeed(feed *graph.Feed, given *tensor.Tensor) (*tensor.Tensor, error) {
+// CheckFeed returns a caller's tensor in the type that a feed takes, or an error if it does not fit.
+func CheckFeed(feed *graph.Feed, given *tensor.Tensor) (*tensor.Tensor, error) {
 	adapted := given
 	if feed.DType != tensor.Invalid && feed.DType != given.DType() {
 		var err error

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"github.com/trestle-ml/trestle/pkg/report"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -78,31 +79,17 @@ type Sample struct {
 	Flops       int64  `json:"flops" msgpack:"flops"`
 }
 
+// ExplainRequest asks how a call would run. Its inputs' tensors may be nil.
+type ExplainRequest struct {
+	Call `msgpack:",inline"`
+	// Passes, if not empty, is the target for which to keep each fragment's text after each pass.
+	Passes string `json:"passes,omitempty" msgpack:"passes"`
+}
+
 // Explanation says where the nodes of a call would run.
 type Explanation struct {
-	Reply      `msgpack:",inline"`
-	Signature  string      `json:"signature,omitempty" msgpack:"signature"`
-	Fragments  []Fragment  `json:"fragments" msgpack:"fragments"`
-	Placements []Placement `json:"placements" msgpack:"placements"`
-}
-
-// Fragment describes one fragment of a plan. Its place in the list is the number of its channel.
-type Fragment struct {
-	Key   string `json:"key" msgpack:"key"`
-	Host  bool   `json:"host" msgpack:"host"`
-	Local bool   `json:"local" msgpack:"local"`
-	// Static is set if the signature decides all its shapes, so that it is compiled at load.
-	Static bool `json:"static" msgpack:"static"`
-}
-
-// Placement says where one node runs, and why.
-type Placement struct {
-	Node     string `json:"node" msgpack:"node"`
-	Op       string `json:"op" msgpack:"op"`
-	Host     bool   `json:"host" msgpack:"host"`
-	Fragment int    `json:"fragment" msgpack:"fragment"`
-	Reason   string `json:"reason,omitempty" msgpack:"reason"`
-	Remedy   string `json:"remedy,omitempty" msgpack:"remedy"`
+	Reply       `msgpack:",inline"`
+	report.Plan `msgpack:",inline"`
 }
 
 // Signature is a named way to call a model.

@@ -17,7 +17,7 @@ const (
 	Intake = "trestle.intake"
 	// RunPrefix, then a model's name, takes a Call.
 	RunPrefix = "trestle.run."
-	// ExplainPrefix, then a model's name, takes a Call without tensors and answers with an Explanation.
+	// ExplainPrefix, then a model's name, takes an ExplainRequest and answers with an Explanation.
 	ExplainPrefix = "trestle.explain."
 	// Cancel takes the reply subject of a request whose sender has given up.
 	Cancel = "trestle.cancel"

@@ -7,16 +7,18 @@ import (
 	"strings"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/explain"
 	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
 // explain says where the nodes of a call would run. Clustering is deterministic, so it plans afresh and stores nothing.
 func (c *clusterer) explain(ctx context.Context, message *bus.Message) (wire.Answer, error) {
-	var call wire.Call
-	if err := wire.Decode(message.Body, &call); err != nil {
+	var request wire.ExplainRequest
+	if err := wire.Decode(message.Body, &request); err != nil {
 		return nil, err
 	}
+	call := request.Call
 	version, manifest, err := c.imported(ctx, wire.Unescape(strings.TrimPrefix(message.Subject, wire.ExplainPrefix)), call.Version)
 	if err != nil {
 		return nil, err
@@ -27,7 +29,7 @@ func (c *clusterer) explain(ctx context.Context, message *bus.Message) (wire.Ans
 			inputs = append(inputs, input.Name)
 		}
 	}
-	resolved, _, err := manifest.Resolve(&call, inputs)
+	resolved, given, err := manifest.Resolve(&call, inputs)
 	if err != nil {
 		return nil, err
 	}
@@ -35,16 +37,16 @@ func (c *clusterer) explain(ctx context.Context, message *bus.Message) (wire.Ans
 	if err != nil {
 		return nil, manifest.ExplainInputs(&call, resolved, err)
 	}
-	explanation := &wire.Explanation{Signature: resolved.Name}
-	for i, fragment := range result.Plan.Fragments {
-		explanation.Fragments = append(explanation.Fragments,
-			wire.Fragment{Key: fragment.Key, Host: fragment.Host, Local: fragment.Local, Static: result.Specs[i] != nil})
+	options := explain.Options{Dump: request.Passes}
+	for _, name := range given {
+		options.Feeds = append(options.Feeds, call.Inputs[name])
 	}
-	for _, p := range result.Placements {
-		explanation.Placements = append(explanation.Placements,
-			wire.Placement{Node: p.Node, Op: p.Op, Host: p.Host, Fragment: p.Fragment, Reason: p.Reason, Remedy: p.Remedy})
+	plan, err := explain.Plan(ctx, result, options)
+	if err != nil {
+		return nil, err
 	}
-	return explanation, nil
+	plan.Signature = resolved.Name
+	return &wire.Explanation{Plan: *plan}, nil
 }
 
 // imported returns a version that has a graph, whether or not it is ready.

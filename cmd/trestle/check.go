@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/trestle-ml/trestle/pkg/check"
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/cluster"
+	"github.com/trestle-ml/trestle/pkg/device/cpu"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+	"github.com/trestle-ml/trestle/pkg/tffile"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+type checkCommand struct {
+	callFlags
+	slack  float64
+	asJSON bool
+}
+
+func newCheckCommand() *cobra.Command {
+	c := &checkCommand{}
+	command := &cobra.Command{
+		Use:   "check MODEL",
+		Short: "Compare compiled code with the reference evaluator, node by node",
+		Long: `Make a call on this machine's kernels and on the reference evaluator side by side, and name
+the first node that differs. Each node is given the reference's inputs, so errors do not pile up.
+
+MODEL is a path, and no deployment is used. It takes the inputs of run. The reference is slow:
+expect minutes for a large network. A difference is a fault of Trestle's, and exits with status 4.`,
+		Example: "  trestle check examples/colours --feed 'rgb=[[255, 140, 0]]'",
+		Args:    oneArgument("a path"),
+		RunE:    action(c.run),
+	}
+	c.register(command)
+	c.timeout, command.Flags().Lookup("timeout").DefValue = 0, "0s"
+	command.Flags().Float64Var(&c.slack, "slack", 1, "multiply every tolerance by this `FACTOR`")
+	command.Flags().BoolVar(&c.asJSON, "json", false, "print JSON")
+	return command
+}
+
+func (c *checkCommand) run(ctx context.Context, args []string) error {
+	if !(c.slack > 0) {
+		return usagef("--slack must be above 0, got %v", c.slack)
+	}
+	call, err := c.read()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := c.withTimeout(ctx)
+	defer cancel()
+	result, err := c.check(ctx, args[0], call)
+	switch {
+	case err != nil:
+		return err
+	case c.asJSON:
+		err = printJSON(result)
+	case result.Difference == nil:
+		_, err = fmt.Printf("the %s kernels agree with the reference on %s in %s\n", cpu.Target(), counted(result.Nodes, "node"), counted(result.Fragments, "fragment"))
+	}
+	if result.Difference != nil {
+		return status.Errorf(status.Internal, "%w", result.Difference).WithHint("--host with that node's name runs it uncompiled")
+	}
+	return err
+}
+
+func (c *checkCommand) check(ctx context.Context, path string, call client.Call) (*check.Result, error) {
+	g, blobs, err := tffile.ImportPath(ctx, path, c.tags...)
+	if err != nil {
+		return nil, err
+	}
+	manifest, request := &wire.Manifest{}, &wire.Call{Signature: call.Signature, Fetches: call.Fetches, Targets: call.Targets}
+	for i := range g.Signatures {
+		manifest.Signatures = append(manifest.Signatures, wire.SignatureOf(&g.Signatures[i]))
+	}
+	resolved, given, err := manifest.Resolve(request, slices.Sorted(maps.Keys(call.Inputs)))
+	if err != nil {
+		return nil, err
+	}
+	feeds := make([]*tensor.Tensor, len(given))
+	for i, name := range given {
+		feeds[i] = call.Inputs[name]
+	}
+	device, err := cpu.New(cpu.Config{})
+	if err != nil {
+		return nil, err
+	}
+	defer device.Close()
+	result, err := check.Run(ctx, g, blobs, resolved.Graph(), feeds, check.Config{Device: device, Cluster: cluster.Options{Host: c.host}, Slack: c.slack})
+	if err != nil {
+		return nil, manifest.ExplainInputs(request, resolved, err)
+	}
+	return result, nil
+}
