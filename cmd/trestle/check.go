@@ -71,7 +71,7 @@ func (c *checkCommand) run(ctx context.Context, args []string) error {
 }
 
 func (c *checkCommand) check(ctx context.Context, path string, call client.Call) (*check.Result, error) {
-	g, blobs, err := tffile.ImportPath(ctx, path, c.tags...)
+	g, blobs, err := tffile.ImportPaths(ctx, path, c.libraries, c.tags)
 	if err != nil {
 		return nil, err
 	}

@@ -182,6 +182,19 @@ func TestInspect(t *testing.T) {
 func TestExplain(t *testing.T) {
 	trestle(t, 0, "explain", frozenColours).prints("probabilities Softmax device", "name GatherV2 host", "compiled once, at load")
 	trestle(t, 0, "explain", frozenColours, "--host=Soft*", "--json").prints(`"op":"Softmax","host":true`, "pinned")
+	folder := t.TempDir()
+	trestle(t, 0, "explain", colours, "--dump", folder).prints(`the shape of input "rgb"`).says("fragment 0 is not dumped")
+	trestle(t, 0, "explain", colours, orange, "--dump", folder, "--html", filepath.Join(folder, "plan.html"))
+	for name, want := range map[string]string{"fragment-0.00-translate.hlo": "dot", "plan.html": "host_compute_channel_1"} {
+		if text, err := os.ReadFile(filepath.Join(folder, name)); !strings.Contains(string(text), want) {
+			t.Errorf("%s lacks %q: %v", name, want, err)
+		}
+	}
+}
+
+func TestCheck(t *testing.T) {
+	trestle(t, 0, "check", colours, orange).prints("agree with the reference on")
+	trestle(t, 1, "check", colours).says(`the call lacks "rgb"`)
 }
 
 func TestBench(t *testing.T) {

@@ -76,34 +76,43 @@ type Prepared struct {
 	Feeds []*tensor.Tensor
 }
 
-// Prepare plans a step's call. A step with no fetches or targets calls its signature.
-func (s *Session) Prepare(ctx context.Context, step *Step, feeds map[string]*tensor.Tensor) (*Prepared, error) {
-	call, p := &graph.Signature{Targets: step.Targets}, &Prepared{}
+// resolve returns a step's call, and its feeds in the order of that call's inputs.
+func (s *Step) resolve(g *graph.Graph, feeds map[string]*tensor.Tensor) (call *graph.Signature, ordered []*tensor.Tensor, err error) {
+	call = &graph.Signature{Targets: s.Targets}
 	ports := map[string]graph.Port{}
-	if step.Signature != "" {
-		found := slices.IndexFunc(s.graph.Signatures, func(signature graph.Signature) bool { return signature.Name == step.Signature })
+	if s.Signature != "" {
+		found := slices.IndexFunc(g.Signatures, func(signature graph.Signature) bool { return signature.Name == s.Signature })
 		if found < 0 {
-			return nil, status.Errorf(status.NotFound, "there is no signature %q", step.Signature)
+			return nil, nil, status.Errorf(status.NotFound, "there is no signature %q", s.Signature)
 		}
-		call.Outputs = s.graph.Signatures[found].Outputs
-		for _, endpoint := range slices.Concat(call.Outputs, s.graph.Signatures[found].Inputs) {
+		call.Outputs = g.Signatures[found].Outputs
+		for _, endpoint := range slices.Concat(call.Outputs, g.Signatures[found].Inputs) {
 			ports[endpoint.Name] = endpoint.Port
 		}
 	}
 	portOf := func(name string) graph.Port { return cmp.Or(ports[name], graph.ParsePort(name)) }
-	for _, name := range step.Grad {
+	for _, name := range s.Grad {
 		call.Objectives, call.Outputs = append(call.Objectives, portOf(name)), nil
 	}
-	for _, name := range step.Wrt {
+	for _, name := range s.Wrt {
 		call.Outputs = append(call.Outputs, graph.Endpoint{Name: name, Port: portOf(name), Gradient: true})
 	}
 	for _, name := range slices.Sorted(maps.Keys(feeds)) {
-		call.Inputs, p.Feeds = append(call.Inputs, graph.Endpoint{Name: name, Port: portOf(name)}), append(p.Feeds, feeds[name])
+		call.Inputs, ordered = append(call.Inputs, graph.Endpoint{Name: name, Port: portOf(name)}), append(ordered, feeds[name])
 	}
-	for _, name := range step.Fetches {
+	for _, name := range s.Fetches {
 		call.Outputs = append(call.Outputs, graph.Endpoint{Name: name, Port: graph.ParsePort(name)})
 	}
-	var err error
+	return call, ordered, nil
+}
+
+// Prepare plans a step's call. A step with no fetches or targets calls its signature.
+func (s *Session) Prepare(ctx context.Context, step *Step, feeds map[string]*tensor.Tensor) (*Prepared, error) {
+	call, ordered, err := step.resolve(s.graph, feeds)
+	if err != nil {
+		return nil, err
+	}
+	p := &Prepared{Feeds: ordered}
 	if p.Result, err = cluster.Build(ctx, s.graph, call, s.Cluster); err != nil {
 		return nil, err
 	}

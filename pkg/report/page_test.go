@@ -3,20 +3,19 @@
 package report_test
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
-	"path/filepath"
+	"slices"
 	"testing"
 
+	"github.com/trestle-ml/trestle/internal/conformance"
 	"github.com/trestle-ml/trestle/pkg/report"
 )
 
-// recorded reads what `trestle explain --json` printed for a conformance model.
-func recorded(name string) *report.Plan {
-	plan := &report.Plan{}
-	must(plan, json.Unmarshal(must(os.ReadFile(filepath.Join("testdata", name+".json"))), plan))
-	return plan
+// explained returns the plan of a recorded case's first call.
+func explained(b *browser, suite, name string) *report.Plan {
+	cases := must(conformance.ReadSuite("../../testdata/conformance/programs/" + suite + ".jsonl"))
+	c := cases[slices.IndexFunc(cases, func(c *conformance.Case) bool { return c.Name == suite+"/"+name })]
+	return must(must(c.FirstCall(b.Context())).Explain(b.Context()))
 }
 
 // ladder returns a plan whose fragments alternate between device and host, and each read the last and the input.
@@ -48,17 +47,21 @@ func TestPage(t *testing.T) {
 }
 
 func boxesOpen(b *browser) {
-	b.show(recorded("host_op_in_loop"), "host_op_in_loop")
+	b.show(explained(b, "bridge", "jit_host_op_in_while"), "host_op_in_loop")
 	b.wantText(".wire.channel", "_args", "_retvals", "host_compute_channel_")
-	b.wantText("#list", "strings", "the shape of input")
+	b.wantText("#list", "the op has only a host kernel")
 	b.click(".box.host .head", "host")
 	b.click(".row", "AsString")
 	b.wantText("#details", "AsString", "Why it is not compiled", "What would change that")
 	b.photograph("host_op_in_loop")
+	b.show(explained(b, "models", "text_classifier"), "text_classifier")
+	b.wantText("#list", "the shape of input")
+	b.click(".box.host .head", "host")
+	b.photograph("text_classifier")
 }
 
 func refusal(b *browser) {
-	b.show(recorded("growing_loop"), "growing_loop")
+	b.show(explained(b, "control", "v2_changing_shapes"), "growing_loop")
 	b.click("#list .item", "refused")
 	b.wantText("#details", "a value that it carries changes")
 	b.click("#details .item", "runs instead")

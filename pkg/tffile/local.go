@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/trestle-ml/trestle/internal/codec"
 	"github.com/trestle-ml/trestle/pkg/graph"
@@ -16,34 +17,56 @@ import (
 
 // ImportPath imports a file or a folder with no store. The blobs read the files where they lie, and need no closing.
 func ImportPath(ctx context.Context, path string, tags ...string) (*graph.Graph, graph.Blobs, error) {
-	found, err := layout.FromPath(path)
+	return ImportPaths(ctx, path, nil, tags)
+}
+
+// ImportPaths is ImportPath with the paths of function libraries.
+func ImportPaths(ctx context.Context, path string, libraries, tags []string) (*graph.Graph, graph.Blobs, error) {
+	files, err := localFiles(path)
 	if err != nil {
 		return nil, nil, err
+	}
+	options := Options{Tags: tags}
+	for _, library := range libraries {
+		found, err := localFiles(library)
+		if err != nil {
+			return nil, nil, err
+		}
+		options.Libraries = append(options.Libraries, found...)
+	}
+	return importLocal(ctx, files, options)
+}
+
+func localFiles(path string) ([]File, error) {
+	found, err := layout.FromPath(path)
+	if err != nil {
+		return nil, err
 	}
 	files := make([]File, len(found))
 	for i, file := range found {
 		hash, data := sha256.New(), reopener(file)
 		if _, err := (section{graph.Range{Size: file.Size}, data}).buffered().WriteTo(hash); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		files[i] = File{file.Name, Blob{hex.EncodeToString(hash.Sum(nil)), file.Size, data}}
 	}
-	return importLocal(ctx, files, tags)
+	return files, nil
 }
 
 // ImportBytes is ImportPath for a file in memory.
 func ImportBytes(ctx context.Context, data []byte, tags ...string) (*graph.Graph, graph.Blobs, error) {
-	return importLocal(ctx, []File{{Blob: blobOf(data)}}, tags)
+	return importLocal(ctx, []File{{Blob: blobOf(data)}}, Options{Tags: tags})
 }
 
 func blobOf(data []byte) Blob { return Blob{codec.Hash(data), int64(len(data)), bytes.NewReader(data)} }
 
-func importLocal(ctx context.Context, files []File, tags []string) (*graph.Graph, graph.Blobs, error) {
+func importLocal(ctx context.Context, files []File, options Options) (*graph.Graph, graph.Blobs, error) {
 	blobs := localBlobs{}
-	for _, file := range files {
+	for _, file := range slices.Concat(files, options.Libraries) {
 		blobs[file.Hash] = file.Data
 	}
-	g, err := Import(ctx, files, Options{Tags: tags, Derive: blobs.derive})
+	options.Derive = blobs.derive
+	g, err := Import(ctx, files, options)
 	return g, blobs, err
 }
 
