@@ -28,6 +28,7 @@ var abbreviations = strings.NewReplacer("@", this, "#", last,
 )
 
 const start = `
+versions { producer: 2129 }
 node { name: "n000000" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "shape" value { shape {} } } }
 library {
   function { signature { name: "f" TAKES; output_arg { name: "b" type: DT_FLOAT } } node_def { name: "t" op: "Tanh" input: "a" FLOAT; } ret { key: "b" value: "t:y:0" } }

@@ -51,6 +51,8 @@ type explainer struct {
 	dump string
 	// splits counts the refusals that this plan lies under.
 	splits int
+	// refused names the node that led to this plan. If it is a loop, the shapes that it carries may change on every trip.
+	refused string
 	report report.Plan
 	// reads gives the nodes that each node reads.
 	reads map[string][]string

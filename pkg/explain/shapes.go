@@ -98,7 +98,7 @@ func (e *explainer) split(described *report.Fragment, fragment *graph.Fragment, 
 	for i := range args {
 		args[i].from = report.NoFragment
 	}
-	inner := &explainer{ctx: e.ctx, Result: result, dump: e.dump, splits: e.splits + 1}
+	inner := &explainer{ctx: e.ctx, Result: result, dump: e.dump, splits: e.splits + 1, refused: refusal.Node}
 	for i, f := range inner.explain(args) {
 		results[i].ArgSpec, results[i].shaped, results[i].shapeCauses = f.ArgSpec, f.shaped, f.shapeCauses
 	}

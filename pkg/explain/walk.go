@@ -133,6 +133,9 @@ func (w *walker) loop(step *graph.Step, in, out []fact) {
 	for i := range params {
 		params[i].ArgSpec, params[i].shaped, params[i].shapeCauses = in[i].ArgSpec, in[i].shaped, in[i].shapeCauses
 		params[i].valueCauses = params[i].valueCauses.with(report.Cause{What: "value", Of: "node", Name: step.Name})
+		if step.Name == w.refused {
+			params[i].shapeCauses = params[i].shapeCauses.with(report.Cause{What: "shape", Of: "node", Name: step.Name})
+		}
 	}
 	w.region(&step.Regions[0], params)
 	results := w.region(&step.Regions[1], params)

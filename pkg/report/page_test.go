@@ -55,8 +55,9 @@ func boxesOpen(b *browser) {
 	b.wantText("#details", "AsString", "Why it is not compiled", "What would change that")
 	b.photograph("host_op_in_loop")
 	b.show(explained(b, "models", "text_classifier"), "text_classifier")
-	b.wantText("#list", "the shape of input")
+	b.wantText("#list", "the shape of node")
 	b.click(".box.host .head", "host")
+	b.click(".row", "StringSplitV2")
 	b.photograph("text_classifier")
 }
 

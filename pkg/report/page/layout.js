@@ -1,7 +1,7 @@
 // A layered layout. Boxes take the even rows and edges' labels the odd ones, and an edge has a point in
 // every row that it crosses, so it passes through no box. The work is linear in boxes and edges.
 
-const MARGIN = 24, COLUMN_GAP = 22, ROW_GAP = 20, SWEEPS = 6;
+const MARGIN = 24, COLUMN_GAP = 22, ROW_GAP = 28, SWEEPS = 6;
 // A longer edge is not drawn, or an input that every fragment reads would make the work quadratic.
 const LONGEST_EDGE = 40;
 
@@ -91,9 +91,9 @@ function spread(row, side) {
 function pathOf({ upper, lower, points, back }) {
   const port = (box, towards) => box.x + (box.width / 2 - 16) * Math.tanh((towards.x - box.x) / box.width);
   const start = port(upper, points[0]);
-  const stops = [[start, upper.y + upper.height], [start, upper.floor]];
+  const stops = [[start, upper.y + upper.height], [start, upper.floor + 8]];
   for (const point of points) stops.push([point.x, point.y], [point.x, point.floor]);
-  stops.push([port(lower, points.at(-1)), lower.y - 6], [port(lower, points.at(-1)), lower.y]);
+  stops.push([port(lower, points.at(-1)), lower.y - 8], [port(lower, points.at(-1)), lower.y]);
   if (back) stops.reverse();
   return stops.map(([x, y], i) => {
     if (i === 0) return `M${x} ${y}`;

@@ -11,7 +11,8 @@ const fragments = sheets.flatMap((sheet) => sheet.fragments);
 const isReplaced = (box) => box?.instead || box?.sheet.fragments[box.fragment?.caller]?.instead;
 const nodes = sheets.flatMap((sheet) => [...sheet.nodes.values()].filter((node) => !isReplaced(node.box)));
 
-const item = (kind, text, note, onclick) => element("button", { className: `item ${kind ?? ""}`, onclick }, text, element("small", {}, note ?? ""));
+const breakable = (text) => text.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]);
+const item = (kind, text, note, onclick) => element("button", { className: `item ${kind ?? ""}`, onclick }, ...breakable(text), element("small", {}, note ?? ""));
 const nodeItem = (node) => item(node.box?.kind, node.name, `${node.note} · ${whereItRuns(node)}`, () => reveal(node));
 const paragraph = (text) => element("p", {}, text);
 const sentence = (text) => paragraph(text[0].toUpperCase() + text.slice(1) + ".");
@@ -57,7 +58,7 @@ function find(text) {
 function nodeDetails(node) {
   const { reason, remedy, inputs } = node.placement, all = node.sheet.nodes;
   return [
-    element("h2", {}, node.name), paragraph(`${node.note} · ${whereItRuns(node)}`),
+    element("h2", {}, ...breakable(node.name)), paragraph(`${node.note} · ${whereItRuns(node)}`),
     ...section("Why it is not compiled", reason && [reason], sentence),
     ...section("What would change that", remedy && [remedy], sentence),
     ...section("Reads", inputs, (name) => (all.has(name) ? nodeItem(all.get(name)) : item("end", name, "input", () => reveal(node.sheet.entry)))),
