@@ -15,7 +15,7 @@ const defaultLoadTimeout = 10 * time.Minute
 
 func newLoadCommand(g *globals) *cobra.Command {
 	var flags loadFlags
-	var name string
+	var name, state string
 	command := &cobra.Command{
 		Use:   "load PATH --name NAME",
 		Short: "Load a model into a deployment",
@@ -27,6 +27,9 @@ that cannot run is a warning. Without --server the model is checked and not kept
   trestle load export.tar.gz --name ranker --tags serve,cpu --host 'preprocess/*'`,
 		Args: oneArgument("a model's path"),
 		RunE: action(func(ctx context.Context, args []string) error {
+			if flags.perReplica = state == "per-replica"; !flags.perReplica && state != "owned" {
+				return usagef("--state is owned or per-replica, got %q", state)
+			}
 			s, err := g.open(ctx)
 			if err != nil {
 				return err
@@ -40,6 +43,7 @@ that cannot run is a warning. Without --server the model is checked and not kept
 		}),
 	}
 	command.Flags().StringVar(&name, "name", "", "the `NAME` to call the model by")
+	command.Flags().StringVar(&state, "state", "owned", "`WHERE` written variables and tables live: owned, by one executor at a time, or per-replica")
 	flags.register(command.Flags(), defaultLoadTimeout)
 	_ = command.MarkFlagRequired("name") // it fails only for a flag that does not exist
 	return command

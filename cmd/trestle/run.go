@@ -75,6 +75,7 @@ func (r *runCommand) run(ctx context.Context, args []string) error {
 		return err
 	}
 	r.printTrace("call", result.TraceID)
+	warnOfResumption(result.Resumed)
 	if err := r.write(result.Outputs); err != nil || !call.Profile {
 		return err
 	}

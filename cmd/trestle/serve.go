@@ -50,6 +50,7 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 	s.flags.IntVar(&s.config.Replicas, "replicas", 1, "keep new streams on `N` servers of the NATS cluster")
 	s.flags.DurationVar(&s.config.CollectAfter, "collect-after", store.DefaultCollectAfter, "how long the importer leaves stored data that no model needs")
 	s.flags.StringVar(&s.health, "health", "", "answer /healthz and /readyz over HTTP on `HOST:PORT` (or TRESTLE_HEALTH)")
+	s.flags.DurationVar(&s.config.SnapshotInterval, "snapshot-every", 30*time.Second, "the longest that a write to a model's state waits to be stored")
 	s.flags.DurationVar(&s.drain, "drain", 30*time.Second, "how long to wait for the work in hand when stopping")
 	s.flags.StringVar(&s.verbosity, "log-level", "info", "the least `LEVEL` to log: debug, info, warn or error")
 	return command

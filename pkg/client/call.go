@@ -24,6 +24,9 @@ type Call struct {
 	Version int
 	// Profile asks for the cost of each kernel.
 	Profile bool
+	// ID lets you repeat a call whose outcome you do not know: of the calls that write a model's state and have the
+	// same ID, of up to 64 bytes, only the first is applied, and the others get its result. Empty means a new one.
+	ID string
 }
 
 // Result is what a call returned.
@@ -38,6 +41,8 @@ type Result struct {
 	TraceID string
 	// Profile has an entry for each kernel that ran, if the call asked for it.
 	Profile []Sample
+	// Resumed is set on every call that uses the model's state, once some of that state has been lost with its executor.
+	Resumed *Resumption
 }
 
 // Sample is what one kernel cost over a whole call.
@@ -52,22 +57,22 @@ type Sample struct {
 }
 
 func (c *Call) message() *wire.Call {
-	return &wire.Call{Inputs: c.Inputs, Signature: c.Signature, Fetches: c.Fetches, Targets: c.Targets, Grad: c.Grad, Wrt: c.Wrt, Version: c.Version, Profile: c.Profile}
+	id := c.ID
+	if id == "" {
+		id = wire.NewToken()
+	}
+	return &wire.Call{ID: id, Inputs: c.Inputs, Signature: c.Signature, Fetches: c.Fetches, Targets: c.Targets, Grad: c.Grad, Wrt: c.Wrt, Version: c.Version, Profile: c.Profile}
 }
 
 // Call runs a loaded model. The executor stops when ctx ends, or after ten minutes if it has no deadline.
 // A call that no executor has started, because none is there or all are busy, is retried for two seconds.
 // If its executor dies, it goes to another, unless it can write the model's state or reach a stateful worker.
 func (c *Client) Call(ctx context.Context, model string, call Call) (*Result, error) {
-	if err := wire.CheckName(model); err != nil {
+	answer, err := c.ask(ctx, model, call.message())
+	if err != nil {
 		return nil, err
 	}
-	var answer wire.Result
-	request := bus.Request{Subject: wire.RunPrefix + wire.Escape(model), Listener: wire.Executor, Patience: bus.Patience, Repeatable: true}
-	if err := c.conn.Ask(ctx, request, call.message(), &answer); err != nil {
-		return nil, typed(err)
-	}
-	result := &Result{Outputs: answer.Outputs, Version: answer.Version, Kernels: answer.Kernels, TraceID: answer.TraceID}
+	result := &Result{Outputs: answer.Outputs, Version: answer.Version, Kernels: answer.Kernels, TraceID: answer.TraceID, Resumed: (*Resumption)(answer.Resumed)}
 	if result.Outputs == nil {
 		result.Outputs = map[string]*tensor.Tensor{}
 	}
@@ -75,6 +80,19 @@ func (c *Client) Call(ctx context.Context, model string, call Call) (*Result, er
 		result.Profile = append(result.Profile, Sample{s.Node, s.Op, s.Kernel, s.Runs, time.Duration(s.Nanoseconds), s.Flops})
 	}
 	return result, nil
+}
+
+// ask sends a call to an executor.
+func (c *Client) ask(ctx context.Context, model string, message *wire.Call) (*wire.Result, error) {
+	if err := wire.CheckName(model); err != nil {
+		return nil, err
+	}
+	var answer wire.Result
+	request := bus.Request{Subject: wire.RunPrefix + wire.Escape(model), Listener: wire.Executor, Patience: bus.Patience, Repeatable: true}
+	if err := c.conn.Ask(ctx, request, message, &answer); err != nil {
+		return nil, typed(err)
+	}
+	return &answer, nil
 }
 
 func mapped[From, To any](values []From, convert func(From) To) []To {

@@ -59,6 +59,9 @@ type LoadOptions struct {
 	// Libraries are files of functions that define, in terms of known ops, those that Trestle lacks. Each is a FunctionDefLibrary
 	// or a GraphDef that holds one, binary or text. A name that several define goes to the model, or else the first.
 	Libraries []Source
+	// PerReplica gives each executor a private copy of the model's variables and tables, as a streaming model that
+	// several replicas serve expects. By default one executor owns them, and they survive it in snapshots.
+	PerReplica bool
 	// Progress, if set, is told how the load is going, on the goroutine that called Load.
 	Progress func(Progress)
 }
@@ -125,7 +128,7 @@ func (c *Client) load(ctx context.Context, name string, source Source, options L
 	if err != nil {
 		return nil, err
 	}
-	submission := &wire.Submission{Model: name, Job: wire.NewToken(), Tags: options.Tags, Host: options.Host}
+	submission := &wire.Submission{Model: name, Job: wire.NewToken(), Tags: options.Tags, Host: options.Host, PerReplica: options.PerReplica}
 	uploaded, err := upload(ctx, s, append(files, libraries...), options.Progress)
 	if err != nil {
 		return nil, err

@@ -87,7 +87,14 @@ func (l *loader) launch(ctx context.Context, step *graph.Step) (action, error) {
 		fresh.host = fresh.answer
 		return fresh
 	}
-	return s.run, nil
+	if step.Replica == 0 {
+		return s.run, nil
+	}
+	alone, err := errandPlan(l.plan, step, fragment)
+	if alone == nil {
+		return s.run, err
+	}
+	return s.spread(alone), nil
 }
 
 func (s *site) run(ctx context.Context, f *frame) (err error) {

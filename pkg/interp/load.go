@@ -72,7 +72,7 @@ func (l *loader) block(ctx context.Context, region *graph.Region) (*block, error
 		}
 		b.guarded = b.guarded || step.Op == graph.Switch
 		b.concurrent = b.concurrent || slices.ContainsFunc(blocks, func(inner *block) bool { return inner.concurrent }) ||
-			l.plan != nil && (step.Op == graph.Launch || step.Op == graph.HostCompute) && l.plan.Fragments[step.Fragment].Blocking
+			l.plan != nil && (step.Op == graph.Launch || step.Op == graph.HostCompute) && (step.Replica > 0 || l.plan.Fragments[step.Fragment].Blocking)
 	}
 	if b.guarded || b.concurrent {
 		b.findDependencies()

@@ -21,19 +21,28 @@ type Model struct {
 	*Config
 	assets   []graph.Asset
 	programs *cache[*program]
+	errands  *cache[visitor]
+	// received holds the stored weights that came by reference, by their keys.
+	received sync.Map
 	// calls lets a call that writes run alone, so that every call sees the state as a whole.
 	calls sync.RWMutex
 
 	mu        sync.Mutex
 	variables map[string]*variable
 	resources map[string]any
+	// dormant holds the restored entries of tables that no call has used yet.
+	dormant map[string]graph.TableState
 }
 
 // NewModel returns a model with no state yet.
 func (r *Runtime) NewModel(assets []graph.Asset) *Model {
+	return newModel(&r.config, assets, newCache(maxPrograms, (*program).close))
+}
+
+func newModel(config *Config, assets []graph.Asset, programs *cache[*program]) *Model {
 	return &Model{
-		Config: &r.config, assets: assets, programs: newCache(maxPrograms, (*program).close),
-		variables: map[string]*variable{}, resources: map[string]any{},
+		Config: config, assets: assets, programs: programs, errands: newCache(maxErrands, func(visitor) {}),
+		variables: map[string]*variable{}, resources: map[string]any{}, dormant: map[string]graph.TableState{},
 	}
 }
 
@@ -106,6 +115,9 @@ func (c *call) Resource(name string, create func() (any, error)) (any, error) {
 	defer c.Model.mu.Unlock()
 	if c.resources[name] == nil {
 		resource, err := create()
+		if err == nil {
+			err = c.wake(name, resource)
+		}
 		if err != nil {
 			return nil, err
 		}

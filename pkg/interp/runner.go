@@ -20,6 +20,8 @@ type Runner struct {
 type RunOptions struct {
 	// Profile, if set, is told of each kernel and host op that runs in this process. A plan with channels may call it concurrently.
 	Profile func(device.Sample)
+	// Peers, if set, returns the executor of a replica, or nil for this one.
+	Peers func(replica int) Peer
 }
 
 // Load makes a plan ready to run. Programs and weights are fetched when a call first needs them.
@@ -51,8 +53,15 @@ func (r *Runner) Run(ctx context.Context, feeds []*tensor.Tensor, options RunOpt
 		r.model.calls.RLock()
 		defer r.model.calls.RUnlock()
 	}
+	var before map[*variable]*weight
+	if r.plan.Writes && r.plan.Replicated {
+		before = r.model.checkpoint()
+	}
 	results, err := r.call(ctx, &call{Model: r.model, RunOptions: options}, args)
 	if err != nil {
+		if before != nil {
+			r.model.rollBack(before)
+		}
 		return nil, err
 	}
 	for i, result := range results {

@@ -57,6 +57,8 @@ func valuesOf(tensors []*tensor.Tensor) []value {
 // weight is a tensor that does not change while it is in use. A device fetches it when it needs to and keeps only what it
 // makes of it, so the elements stay here only if something else has asked for them.
 type weight struct {
+	// stored says where the elements can be fetched, if they can.
+	stored *graph.Constant
 	device.Weight
 	hlo.Type
 	kept atomic.Pointer[tensor.Tensor]
@@ -66,7 +68,7 @@ type weight struct {
 
 // storedWeight returns a weight that is fetched from the store.
 func storedWeight(constant graph.Constant, blobs graph.Blobs) *weight {
-	w := &weight{Type: hlo.Type{DType: constant.DType, Shape: constant.Shape}}
+	w := &weight{Type: hlo.Type{DType: constant.DType, Shape: constant.Shape}, stored: &constant}
 	w.Key = fmt.Sprintf("%s@%d:%v", constant.Weight.Blob, constant.Weight.Offset, w.Type)
 	w.Load = func(ctx context.Context) (*tensor.Tensor, error) {
 		if kept := w.kept.Load(); kept != nil {

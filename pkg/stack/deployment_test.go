@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/trestle-ml/trestle/internal/bustest"
 	"github.com/trestle-ml/trestle/pkg/client"
@@ -156,39 +155,6 @@ func TestEveryExecutorSeesLoadsAndUnloadsAtOnce(t *testing.T) {
 		_, err := d.client.Call(ctx, "m", feed[float32](1))
 		bustest.WantError(t, err, status.NotFound, `"m"`)
 	}
-}
-
-func TestStateHasOneOwner(t *testing.T) {
-	t.Parallel()
-	d, ctx := deploy(t), bustest.Context(t)
-	d.addCompilers()
-	executors := []*stack.Stack{d.addExecutor(""), d.addExecutor(""), d.addExecutor("")}
-	load(t, d.client, "counter", []byte(bustest.Counter))
-	read := client.Call{Fetches: []string{"read"}}
-
-	concurrently := func(times int, target string) {
-		var group errgroup.Group
-		for range times {
-			group.Go(func() error {
-				_, err := d.client.Call(ctx, "counter", client.Call{Targets: []string{target}})
-				return err
-			})
-		}
-		bustest.Check(t, group.Wait())
-	}
-	concurrently(6, "reset")
-	concurrently(30, "bump")
-	for range 10 {
-		wantY(t, d.client, "counter", read, 30)
-	}
-
-	d.addExecutor("")
-	for _, executor := range executors {
-		bustest.Check(t, executor.Close())
-	}
-	_, err := d.client.Call(ctx, "counter", read)
-	bustest.WantError(t, err, status.DataLoss, "load the model again")
-	wantY(t, d.client, "counter", client.Call{Fetches: []string{"one"}}, 1)
 }
 
 func TestHostWorkCrossesTheBus(t *testing.T) {

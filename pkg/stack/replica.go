@@ -23,6 +23,8 @@ type replica struct {
 	store *store.Store
 	// free releases what the service holds, once its connection has been closed.
 	free func() error
+	// drain finishes the work in hand.
+	drain func(context.Context) error
 }
 
 func (s *Stack) startReplica(ctx context.Context, service Service) (err error) {
@@ -41,7 +43,7 @@ func (s *Stack) startReplica(ctx context.Context, service Service) (err error) {
 	if err != nil {
 		return err
 	}
-	s.replicas = append(s.replicas, r)
+	s.replicas, r.drain = append(s.replicas, r), r.conn.Drain
 
 	if err := s.openStore(ctx, r, len(s.replicas) == 1); err != nil {
 		return err
@@ -92,7 +94,10 @@ func (r *replica) run(ctx context.Context, service Service, id string, config *C
 	if err != nil {
 		return err
 	}
-	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device})
+	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{
+		ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device, SnapshotInterval: config.SnapshotInterval,
+	})
+	r.drain = running.Drain
 	r.free = func() error { return errors.Join(running.Close(), device.Close()) }
 	return err
 }

@@ -67,6 +67,9 @@ type Config struct {
 	// CollectAfter is how long an importer leaves stored files and artefacts that no model needs. The default is 30 seconds.
 	CollectAfter time.Duration
 
+	// SnapshotInterval is the longest that a write to a model's state waits to be stored. The default is 30 seconds.
+	SnapshotInterval time.Duration
+
 	// Logger hears of failures that no caller is told of. The default discards them.
 	Logger *slog.Logger
 }
@@ -177,12 +180,13 @@ func (s *Stack) Ready(ctx context.Context) error {
 	return nil
 }
 
-// Drain stops taking work, and waits until the work in hand is done or ctx ends. Call Close after it.
+// Drain stops taking work, and waits until the work in hand is done and the state of every model
+// that it owns is stored, or ctx ends. Call Close after it.
 func (s *Stack) Drain(ctx context.Context) error {
 	s.drain.Do(func() { close(s.draining) })
 	// The executor goes first, as the calls that it is finishing may need the others.
 	for _, r := range slices.Backward(s.replicas) {
-		if err := r.conn.Drain(ctx); err != nil {
+		if err := r.drain(ctx); err != nil {
 			return err
 		}
 	}

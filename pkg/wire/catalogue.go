@@ -61,8 +61,8 @@ type Version struct {
 	Workers     Workers   `msgpack:"workers"`
 	Unsupported []string  `msgpack:"unsupported"`
 	Warnings    []Warning `msgpack:"warnings"`
-	// Owner is the id of the executor that holds the version's state, once a call has written it.
-	Owner string `msgpack:"owner"`
+	PerReplica  bool      `msgpack:"per_replica"`
+	Custody     `msgpack:",inline"`
 }
 
 // Artefacts returns the keys of the artefacts that the version keeps from the collector. Some may be empty.

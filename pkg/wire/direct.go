@@ -18,15 +18,16 @@ import (
 func appendDirect(out []byte, message Message) (_ []byte, ok bool) {
 	switch m := message.(type) {
 	case *Call:
-		if len(m.Fetches)+len(m.Targets) > 0 || m.Profile || !isCount(m.Version) {
+		if len(m.Fetches)+len(m.Targets) > 0 || m.Profile || m.Snapshot || !isCount(m.Version) {
 			return out, false
 		}
-		out = appendCount(appendText(append(out, msgpcode.FixedMapLow|4), "format"), m.Format)
+		out = appendCount(appendText(append(out, msgpcode.FixedMapLow|5), "format"), m.Format)
+		out = appendText(appendText(out, "id"), m.ID)
 		out = appendCount(appendText(out, "version"), m.Version)
 		out = appendText(appendText(out, "signature"), m.Signature)
 		return appendTensors(appendText(out, "inputs"), m.Inputs)
 	case *Result:
-		if m.Error != nil || len(m.Profile) > 0 || !isCount(m.Version) {
+		if m.Error != nil || len(m.Profile) > 0 || m.Resumed != nil || m.Snapshot != nil || !isCount(m.Version) {
 			return out, false
 		}
 		out = appendCount(appendText(append(out, msgpcode.FixedMapLow|5), "format"), m.Format)
@@ -115,7 +116,8 @@ func decodeDirect(data []byte, message Message) (ok bool) {
 	switch m := message.(type) {
 	case *Call:
 		var call Call
-		call.Format = c.expect(c.entries() == 4).key("format").count()
+		call.Format = c.expect(c.entries() == 5).key("format").count()
+		call.ID = string(c.key("id").text())
 		call.Version, call.Signature = c.key("version").count(), string(c.key("signature").text())
 		if call.Inputs = c.key("inputs").lastTensors(); !c.failed {
 			*m = call

@@ -18,6 +18,8 @@ type Submission struct {
 	Libraries []File `msgpack:"libraries"`
 	// Host lists patterns of node names and op types that are kept off the device.
 	Host []string `msgpack:"host"`
+	// PerReplica gives each executor a state of its own, which has no owner and no snapshots.
+	PerReplica bool `msgpack:"per_replica"`
 	// Call is made as soon as the model is ready.
 	Call *Call `msgpack:"call"`
 }
@@ -57,6 +59,10 @@ type Call struct {
 	// Version is 0 for the one that is serving.
 	Version int  `json:"version,omitempty" msgpack:"version"`
 	Profile bool `json:"profile,omitempty" msgpack:"profile"`
+	// ID is the sender's choice. Of the calls that write a model's state and have the same ID, only one is applied.
+	ID string `json:"id,omitempty" msgpack:"id"`
+	// Snapshot asks for the model's state to be stored, in place of any computation.
+	Snapshot bool `json:"snapshot,omitempty" msgpack:"snapshot"`
 }
 
 // Result answers a Call.
@@ -67,6 +73,9 @@ type Result struct {
 	// Kernels is the executor's target, such as "avx2".
 	Kernels string   `json:"kernels" msgpack:"kernels"`
 	Profile []Sample `json:"profile,omitempty" msgpack:"profile"`
+	// Resumed is set on every call that uses the model's state, once some of that has been lost.
+	Resumed  *Resumption `json:"resumed,omitempty" msgpack:"resumed"`
+	Snapshot *Snapshot   `json:"snapshot,omitempty" msgpack:"snapshot"`
 }
 
 // Sample is what one kernel cost in one call.

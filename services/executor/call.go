@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 
@@ -55,11 +56,30 @@ func (e *Executor) answerCall(ctx context.Context, name string, body []byte) (*w
 
 // call runs a call here, or on the executor that owns the state that it uses.
 func (e *Executor) call(ctx context.Context, model *wire.Model, version *wire.Version, call *wire.Call) (*wire.Result, error) {
+	var watch vigil
+	for name, job := model.Name, version.Job; ; {
+		result, err := e.attempt(ctx, model, version, call, &watch)
+		if !errors.Is(err, errMoved) {
+			return result, err
+		}
+		if model, err = e.store.Model(ctx, name); err != nil {
+			return nil, err
+		}
+		if version = model.Job(job); version == nil {
+			return nil, wire.NoModel(name)
+		}
+	}
+}
+
+func (e *Executor) attempt(ctx context.Context, model *wire.Model, version *wire.Version, call *wire.Call, watch *vigil) (*wire.Result, error) {
 	in, err := e.acquire(ctx, model, version)
 	if err != nil {
 		return nil, err
 	}
 	defer in.release()
+	if call.Snapshot {
+		return e.answerSnapshot(ctx, in, version, call, watch)
+	}
 	r, err := e.route(ctx, in, call)
 	if err != nil {
 		return nil, err
@@ -73,41 +93,46 @@ func (e *Executor) call(ctx context.Context, model *wire.Model, version *wire.Ve
 			return nil, status.Invalidf("input %q has no tensor", name)
 		}
 	}
-	owner := version.Owner
-	if owner == "" && r.plan.Writes {
-		if owner, err = e.claim(ctx, model.Name, version.Job); err != nil {
-			return nil, err
-		}
+	run := func() (*wire.Result, error) { return e.run(ctx, in, r, feeds, call.Profile) }
+	switch {
+	case version.PerReplica && r.plan.Writes:
+		in.privatelyWritten.Store(true)
+		return e.applyOnce(ctx, in, call.ID, run)
+	case r.plan.Writes:
+		return e.withState(ctx, in, version, call, watch, func() (*wire.Result, error) { return e.applyOnce(ctx, in, call.ID, run) })
+	case r.plan.Reads && version.IsWritten():
+		return e.withState(ctx, in, version, call, watch, run)
+	default:
+		return run()
 	}
-	if owner != "" && owner != e.ID && (r.plan.Reads || r.plan.Writes) {
-		return e.forward(ctx, owner, model.Name, version.Number, *call)
-	}
-	result := &wire.Result{Version: version.Number, Kernels: e.pipeline.target}
-	return result, e.run(ctx, r, feeds, call.Profile, result)
 }
 
-func (e *Executor) run(ctx context.Context, r *route, feeds []*tensor.Tensor, profiled bool, result *wire.Result) error {
+func (e *Executor) run(ctx context.Context, in *instance, r *route, feeds []*tensor.Tensor, profiled bool) (*wire.Result, error) {
 	if err := e.takeSlot(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { <-e.slots }()
+	result := &wire.Result{Version: in.version.Number, Kernels: e.pipeline.target}
 	var options interp.RunOptions
+	if r.plan.Replicated {
+		options.Peers = e.peersFor(in)
+	}
 	if profiled {
 		options.Profile = profileInto(result)
 	}
 	outputs, err := r.runner.Run(ctx, feeds, options)
 	if status.CodeOf(err) == status.Busy {
 		// Busy would tell the caller that the call has not started, and may safely be sent again.
-		return status.Errorf(status.Unavailable, "%v", err)
+		return nil, status.Errorf(status.Unavailable, "%v", err)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	result.Outputs = make(wire.Tensors, len(outputs))
 	for i, output := range outputs {
 		result.Outputs[r.plan.Fetches[i]] = output
 	}
-	return nil
+	return result, nil
 }
 
 func (e *Executor) takeSlot(ctx context.Context) (err error) {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/device"
@@ -31,6 +32,8 @@ type Config struct {
 	Device device.Device
 	// Calls makes it take loads and calls. HostWork makes it run host fragments, its own and those of other executors.
 	Calls, HostWork bool
+	// SnapshotInterval is the longest that a write to a model's state waits to be stored. Zero means 30 seconds.
+	SnapshotInterval time.Duration
 }
 
 // Executor is a running executor.
@@ -45,6 +48,7 @@ type Executor struct {
 	slots chan struct{}
 	// background counts the instances that are loading.
 	background sync.WaitGroup
+	peers      peers
 
 	mu        sync.Mutex
 	instances map[string]*instance // by job
@@ -76,6 +80,7 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (
 	return e, errors.Join(
 		e.serveCalls(wire.RunPrefix),
 		e.serveCalls(ownerPrefix(e.ID)),
+		e.serveReplicas(),
 		s.Work(ctx, store.Stage{Name: "plan", Limit: runtime.GOMAXPROCS(0), Run: e.load}))
 }
 

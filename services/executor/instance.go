@@ -43,6 +43,8 @@ type instance struct {
 
 	mu     sync.Mutex
 	routes map[string]*route
+
+	custody
 }
 
 func (in *instance) release() {
@@ -55,10 +57,6 @@ func (in *instance) release() {
 func (e *Executor) acquire(ctx context.Context, model *wire.Model, version *wire.Version) (*instance, error) {
 	e.mu.Lock()
 	in := e.instances[version.Job]
-	if in == nil && version.Owner == e.ID { // the claim came just as a newer version displaced this one
-		e.mu.Unlock()
-		return nil, stateLost(model.Name, version.Number)
-	}
 	if in == nil {
 		in = e.startLoading(ctx, model, version)
 	}
@@ -88,6 +86,7 @@ func (e *Executor) acquire(ctx context.Context, model *wire.Model, version *wire
 func (e *Executor) startLoading(ctx context.Context, model *wire.Model, version *wire.Version) *instance {
 	in := &instance{name: model.Name, version: version, serving: model.Serving, loaded: make(chan struct{}), routes: map[string]*route{}}
 	in.users.Store(2)
+	in.turn = make(chan struct{}, 1)
 	in.workers.Store(&version.Workers)
 	e.instances[version.Job] = in
 	ctx, in.abort = context.WithTimeout(trace.ContextWithSpan(e.conn.Context(), trace.SpanFromContext(ctx)), initTime)
@@ -175,8 +174,8 @@ func (e *Executor) sweep(name string) {
 // loaded again if a call names it; but written state is never dropped, as it could not be loaded again.
 func (e *Executor) wanted(in *instance, model *wire.Model) bool {
 	version := model.Job(in.version.Job)
-	if version == nil || version.State == wire.Failed {
+	if version == nil || version.State == wire.Failed || in.isReplaced(version) {
 		return false
 	}
-	return version.Number >= model.Serving || version.State != wire.Ready || version.Owner == e.ID || in.serving == model.Serving
+	return version.Number >= model.Serving || version.State != wire.Ready || version.Owner == e.ID || in.holdsState() || in.serving == model.Serving
 }

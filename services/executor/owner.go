@@ -1,50 +1,199 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
-
-	"github.com/nats-io/nats.go"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
+// The owner of a version's state answers only within a lease, which it counts from before it asked
+// for it. Another executor takes over only when the owner does not answer, and it has seen one lease
+// stand for a whole term. So the two never overlap, however their clocks are set. A lease is renewed
+// when a call needs it, so an idle owner does nothing.
+const (
+	leaseTerm = 3 * time.Second
+	// leaseMargin allows for clocks that run at different rates.
+	leaseMargin = leaseTerm / 10
+	// ownerPatience is how long a call waits for a missing owner before it looks at the catalogue again.
+	ownerPatience = 50 * time.Millisecond
+)
+
+// errMoved says that a call was not applied, as the state's owner is changing. It must be routed again.
+var errMoved = errors.New("the state is changing hands")
+
 func ownerPrefix(id string) string { return wire.OwnerPrefix + id + "." }
 
-// claim makes this executor the owner of a version's state, unless another already is, and returns the owner.
-func (e *Executor) claim(ctx context.Context, name, job string) (owner string, err error) {
-	model, err := e.store.Update(ctx, name, func(model *wire.Model) bool {
-		version := model.Job(job)
-		if version == nil || version.Owner != "" {
-			return false
-		}
-		version.Owner = e.ID
-		return true
-	})
-	if err != nil {
-		return "", err
+// custody is an instance's hold on its version's state.
+type custody struct {
+	// epoch is 0 until the instance has claimed the state.
+	epoch atomic.Int64
+	// privatelyWritten is set once a call has written the state of a model that has one for each executor.
+	privatelyWritten atomic.Bool
+
+	leasing   sync.Mutex
+	heldUntil time.Time
+	record    wire.Custody
+	restored  bool
+
+	// turn holds a token while a call writes or a snapshot is cut. It guards the rest.
+	turn    chan struct{}
+	writes  int64
+	applied appliedCalls
+	// due is set while there are writes that no snapshot has.
+	due *time.Timer
+}
+
+// holdsState reports whether the instance has state that could not be loaded again.
+func (in *instance) holdsState() bool { return in.epoch.Load() > 0 || in.privatelyWritten.Load() }
+
+// isReplaced reports whether the instance once owned the state, and another has since.
+func (in *instance) isReplaced(version *wire.Version) bool {
+	epoch := in.epoch.Load()
+	return epoch > 0 && int64(version.Epoch) > epoch
+}
+
+// vigil follows an owner that does not answer.
+type vigil struct {
+	lease string
+	since time.Time
+}
+
+func (v *vigil) observe(lease string) {
+	if v.lease != lease {
+		*v = vigil{lease, time.Now()}
 	}
-	if version := model.Job(job); version != nil {
-		return version.Owner, nil
+}
+
+func (v *vigil) hasOutlasted(lease string) bool {
+	return v.lease == lease && time.Since(v.since) > leaseTerm
+}
+
+// withState has a call that uses the state run by its owner, which this executor becomes if there is none.
+func (e *Executor) withState(ctx context.Context, in *instance, version *wire.Version, call *wire.Call, watch *vigil, here func() (*wire.Result, error)) (*wire.Result, error) {
+	if owner := version.Owner; in.epoch.Load() == 0 && owner != "" && owner != e.ID && !watch.hasOutlasted(version.Lease) {
+		watch.observe(version.Lease)
+		return e.forward(ctx, in.name, version, call)
 	}
-	return "", wire.NoModel(name)
+	if _, err := e.hold(ctx, in, &version.Custody); err != nil {
+		return nil, err
+	}
+	result, err := here()
+	// An owner that was frozen while it worked may have been replaced, and then what it did counts for nothing.
+	record, holdErr := e.hold(ctx, in, nil)
+	if err = cmp.Or(holdErr, err); err != nil {
+		return nil, err
+	}
+	result.Resumed = record.Resumed
+	return result, nil
 }
 
 // forward hands a call to the owner of its state.
-func (e *Executor) forward(ctx context.Context, owner, name string, version int, call wire.Call) (*wire.Result, error) {
-	call.Version = version
+func (e *Executor) forward(ctx context.Context, name string, version *wire.Version, call *wire.Call) (*wire.Result, error) {
+	call.Version, call.ID = version.Number, cmp.Or(call.ID, wire.NewToken())
 	result := new(wire.Result)
-	request := bus.Request{Subject: ownerPrefix(owner) + wire.Escape(name), Listener: "owner of the model's state", Patience: bus.Patience}
-	err := e.conn.Ask(ctx, request, &call, result)
-	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, stateLost(name, version)
+	request := bus.Request{Subject: ownerPrefix(version.Owner) + wire.Escape(name), Listener: "owner of the model's state", Patience: ownerPatience}
+	err := e.conn.Ask(ctx, request, call, result)
+	if failure := status.From(err); failure != nil && failure.Code == status.Unavailable && failure.Stage == "" {
+		return nil, errMoved // the failure is not the owner's answer, but the lack of one
 	}
 	return result, err
 }
 
-func stateLost(name string, version int) error {
-	return status.Errorf(status.DataLoss, "the state of version %d of model %q went with the executor that held it", version, name).
-		WithHint("load the model again to start from its saved state")
+// hold makes sure that the instance has the state under a live lease. If it has not claimed the state yet, it does so, provided that the record is still as seen.
+func (e *Executor) hold(ctx context.Context, in *instance, seen *wire.Custody) (wire.Custody, error) {
+	in.leasing.Lock()
+	defer in.leasing.Unlock()
+	var err error
+	switch {
+	case in.epoch.Load() == 0:
+		err = e.claim(ctx, in, seen)
+	case time.Now().After(in.heldUntil):
+		err = e.amend(ctx, in, func(*wire.Custody) {})
+	}
+	if err == nil && !in.restored {
+		err = e.restore(ctx, in)
+	}
+	return in.record, err
+}
+
+// lease changes the record with a new lease, if allowed says that it may. The caller holds in.leasing.
+func (e *Executor) lease(ctx context.Context, in *instance, allowed func(*wire.Custody) bool, change func(*wire.Custody)) error {
+	token, asked := wire.NewToken(), time.Now()
+	model, err := e.store.Update(ctx, in.name, func(model *wire.Model) bool {
+		version := model.Job(in.version.Job)
+		if version == nil || version.Lease == token || !allowed(&version.Custody) {
+			return false
+		}
+		change(&version.Custody)
+		version.Lease = token
+		return true
+	})
+	if err != nil {
+		return err
+	}
+	version := model.Job(in.version.Job)
+	if version == nil || version.Lease != token {
+		return errMoved
+	}
+	in.record, in.heldUntil = version.Custody, asked.Add(leaseTerm-leaseMargin)
+	return nil
+}
+
+func (e *Executor) claim(ctx context.Context, in *instance, seen *wire.Custody) error {
+	err := e.lease(ctx, in, func(c *wire.Custody) bool { return c.Lease == seen.Lease }, func(c *wire.Custody) {
+		if c.Owner != "" {
+			resumed := wire.Resumption{Count: 1, At: time.Now()}
+			if c.Resumed != nil {
+				resumed.Count += c.Resumed.Count
+			}
+			if c.Snapshot != nil {
+				resumed.Writes = c.Snapshot.Writes
+			}
+			c.Resumed = &resumed
+		}
+		c.Owner, c.Epoch = e.ID, c.Epoch+1
+	})
+	if err == nil {
+		in.epoch.Store(int64(in.record.Epoch))
+	}
+	return err
+}
+
+// amend renews the lease, with a change to the record. An owner that has been replaced drops its state. The caller holds in.leasing.
+func (e *Executor) amend(ctx context.Context, in *instance, change func(*wire.Custody)) error {
+	err := e.lease(ctx, in, func(c *wire.Custody) bool { return c.Owner == e.ID && int64(c.Epoch) == in.epoch.Load() }, change)
+	if errors.Is(err, errMoved) {
+		in.heldUntil = time.Time{}
+		e.drop(in)
+	}
+	return err
+}
+
+func (e *Executor) restore(ctx context.Context, in *instance) error {
+	if snapshot := in.record.Snapshot; snapshot != nil {
+		saved, err := store.Load[wire.SavedState](ctx, e.store, snapshot.Key)
+		if err == nil {
+			err = wire.CheckFormat("the snapshot", saved.Format)
+		}
+		if err == nil && saved.State != nil {
+			err = in.model.Restore(saved.State)
+		}
+		if err != nil {
+			return status.From(err).WithHint("it was met while restoring the last snapshot of model %q", in.name)
+		}
+		in.writes = snapshot.Writes
+		for _, id := range saved.Applied {
+			in.applied.remember(id, nil, nil)
+		}
+	}
+	in.restored = true
+	return nil
 }

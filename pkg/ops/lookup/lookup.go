@@ -123,8 +123,8 @@ func size(_ *op.Call, t *table) ([]*tensor.Tensor, error) {
 }
 
 func export(_ *op.Call, t *table) ([]*tensor.Tensor, error) {
-	keyShape, valueShape := t.storedShapes(t.count)
-	return []*tensor.Tensor{t.keys.View(0, keyShape).Clone(), t.values.View(0, valueShape).Clone()}, t.checkInitialised()
+	keys, values := t.entries()
+	return []*tensor.Tensor{keys, values}, t.checkInitialised()
 }
 
 func insert(k *op.Call, t *table) ([]*tensor.Tensor, error) {
@@ -146,28 +146,7 @@ func remove(k *op.Call, t *table) ([]*tensor.Tensor, error) {
 	return nil, nil
 }
 
-// load replaces the contents of a mutable table, and fills a fixed one unless that has been done.
-func load(k *op.Call, t *table) ([]*tensor.Tensor, error) {
-	keys, values := k.In[1], k.In[2]
-	if t.kind == bucketed && keys.Rank() > 0 { // its stored form has flat rows
-		rows := keys.Shape()[0]
-		if keyShape, valueShape := t.storedShapes(rows); keys.Len() == keyShape.Size() && values.Len() == valueShape.Size() {
-			keys, values = keys.View(0, dense.Rows(rows, t.keyShape)), values.View(0, dense.Rows(rows, t.valueShape))
-		}
-	}
-	if err := t.checkEntries(keys, values); err != nil {
-		return nil, err
-	}
-	if t.kind == fixed {
-		return nil, t.initialise(keys, values)
-	}
-	t.clear()
-	err := t.insert(keys, values)
-	for _, key := range t.reserved { // a stored dense table includes its vacant buckets
-		t.remove(key)
-	}
-	return nil, err
-}
+func load(k *op.Call, t *table) ([]*tensor.Tensor, error) { return nil, t.load(k.In[1], k.In[2]) }
 
 func initialise(k *op.Call, t *table) ([]*tensor.Tensor, error) {
 	if err := cmp.Or(k.WantRanks(op.AnyRank, 1, 1), t.checkFixed(), t.checkEntries(k.In[1], k.In[2])); err != nil {

@@ -201,3 +201,44 @@ func (t *table) initialise(keys, values *tensor.Tensor) error {
 	t.filled = true
 	return nil
 }
+
+// load replaces the contents of a mutable table, and fills a fixed one unless that has been done.
+func (t *table) load(keys, values *tensor.Tensor) error {
+	if t.kind == bucketed && keys.Rank() > 0 { // its stored form has flat rows
+		rows := keys.Shape()[0]
+		if keyShape, valueShape := t.storedShapes(rows); keys.Len() == keyShape.Size() && values.Len() == valueShape.Size() {
+			keys, values = keys.View(0, dense.Rows(rows, t.keyShape)), values.View(0, dense.Rows(rows, t.valueShape))
+		}
+	}
+	if err := t.checkEntries(keys, values); err != nil {
+		return err
+	}
+	if t.kind == fixed {
+		return t.initialise(keys, values)
+	}
+	t.clear()
+	err := t.insert(keys, values)
+	for _, key := range t.reserved { // a stored dense table includes its vacant buckets
+		t.remove(key)
+	}
+	return err
+}
+
+func (t *table) entries() (keys, values *tensor.Tensor) {
+	keyShape, valueShape := t.storedShapes(t.count)
+	return t.keys.View(0, keyShape).Clone(), t.values.View(0, valueShape).Clone()
+}
+
+// Entries is part of op.Table.
+func (t *table) Entries() (keys, values *tensor.Tensor) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.entries()
+}
+
+// Load is part of op.Table.
+func (t *table) Load(keys, values *tensor.Tensor) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.load(keys, values)
+}

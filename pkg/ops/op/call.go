@@ -53,6 +53,15 @@ type Initializable interface {
 	Initialized() bool
 }
 
+// Table is a resource whose entries can be saved and put back.
+type Table interface {
+	Initializable
+	// Entries returns a copy of the keys and the values.
+	Entries() (keys, values *tensor.Tensor)
+	// Load takes what Entries gave.
+	Load(keys, values *tensor.Tensor) error
+}
+
 // Functions gives a node the functions that its attributes name, numbered in order of attribute name.
 type Functions interface {
 	// Inline lowers one at the builder's place.
