@@ -73,6 +73,18 @@ type node struct {
 	// guard is the conditions under which the node is live.
 	guard *labelSet
 	facts
+	progress
+}
+
+// progress is what a phase notes on a node while it runs. In a graph of a million nodes, maps for these would take most of the time.
+type progress struct {
+	// sorting is open or closed while the node's region is being sorted, and needed is set while it is being pruned.
+	sorting uint8
+	needed  bool
+	// Once a node is resolved, aliases gives what to use for its outputs. If it is gone, standIns is what to wait for in its place.
+	gone     bool
+	aliases  []alias
+	standIns []*node
 }
 
 // marks are the requests about placement that a node carries or inherits from a call.

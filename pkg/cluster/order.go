@@ -64,13 +64,12 @@ func (r *region) sort() error {
 	for _, v := range r.results {
 		roots = append(roots, v.node)
 	}
-	state := make(map[*node]uint8, len(r.nodes))
 	stack := []visit{{pending: slices.Concat(roots, r.targets, r.nodes)}}
 	sorted := make([]*node, 0, len(r.nodes))
 	for len(stack) > 1 || len(stack[0].pending) > 0 {
 		top := &stack[len(stack)-1]
 		if len(top.pending) == 0 {
-			state[top.node] = closed
+			top.node.sorting = closed
 			sorted, stack = append(sorted, top.node), stack[:len(stack)-1]
 			continue
 		}
@@ -78,13 +77,16 @@ func (r *region) sort() error {
 		top.pending = top.pending[1:]
 		isBackEdge := top.node != nil && top.node.kind == kindMerge && next.kind == kindNextIteration
 		switch {
-		case next.home != r || next.kind == kindParam || isBackEdge || state[next] == closed:
-		case state[next] == open:
+		case next.home != r || next.kind == kindParam || isBackEdge || next.sorting == closed:
+		case next.sorting == open:
 			return next.blame(status.Invalidf("the node depends on itself, through a cycle that is not a loop"))
 		default:
-			state[next] = open
+			next.sorting = open
 			stack = append(stack, visit{next, next.predecessors()})
 		}
+	}
+	for _, n := range sorted {
+		n.sorting = 0
 	}
 	r.nodes = sorted
 	return nil

@@ -113,6 +113,7 @@ type outlined struct {
 func (p *planner) outline(nodes []*node, results []value, onHost bool) *outlined {
 	o := &outliner{planner: p, onHost: onHost, index: p.reserve(), variables: map[string]*node{}}
 	w := newWriter(&o.numbering, nil, nil)
+	w.Steps, w.values, w.steps = make([]graph.Step, 0, len(nodes)), make(map[value]graph.Value, len(nodes)), make(map[*node]int32, len(nodes))
 	for _, n := range nodes {
 		o.node(w, n)
 	}

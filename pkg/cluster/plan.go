@@ -16,6 +16,8 @@ type planner struct {
 	numbering
 	Result
 	noted map[string]bool
+	// fed gives the shape that each feed's parameter is declared with.
+	fed map[*node]graph.PartialShape
 	// needs and fills are the variables and tables that the plan uses, and those that it writes.
 	needs, fills map[string]bool
 	err          error
@@ -23,6 +25,10 @@ type planner struct {
 
 func makePlan(u *unit) (*Result, error) {
 	p := &planner{unit: u, noted: map[string]bool{}, needs: map[string]bool{}, fills: map[string]bool{}}
+	p.fed = make(map[*node]graph.PartialShape, len(u.feeds))
+	for i, feed := range u.feeds {
+		p.fed[u.top.params[i]] = feed.Shape
+	}
 	p.Plan = &graph.Plan{Feeds: u.feeds}
 	p.Plan.Body = p.region(nil, u.top)
 	p.Plan.Types = p.types
@@ -120,8 +126,8 @@ func (p *planner) specOf(fragment *outlined) *graph.Spec {
 		shape := graph.AnyShape()
 		if v.node.kind == kindConst {
 			shape = graph.PartialShape{Dims: v.node.bound.Constant("value").Shape}
-		} else if feed := slices.Index(p.top.params[:len(p.feeds)], v.node); feed >= 0 {
-			shape = p.feeds[feed].Shape
+		} else if fed, isFeed := p.fed[v.node]; isFeed {
+			shape = fed
 		}
 		if !shape.Known() || fragment.Roles[i] == graph.Known {
 			return nil

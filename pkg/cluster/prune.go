@@ -68,7 +68,6 @@ func (n *node) invariant(i int, origin func(value) value) (value, bool) {
 
 // liveness marks what is needed. The values that a loop carries and that branches return are followed one by one.
 type liveness struct {
-	nodes   map[*node]bool
 	values  map[value]bool
 	pending []value
 }
@@ -89,8 +88,8 @@ func (l *liveness) spread() {
 		v := l.pending[len(l.pending)-1]
 		l.pending = l.pending[:len(l.pending)-1]
 		n := v.node
-		if !l.nodes[n] {
-			l.nodes[n] = true
+		if !n.needed {
+			n.needed = true
 			l.visit(n)
 		}
 		if v.index == wholeNode || !n.isControl() && n.kind != kindParam || l.values[v] {
@@ -130,7 +129,7 @@ func (l *liveness) visit(n *node) {
 
 // prune removes what is not needed, and then reports the problems of what is.
 func prune(u *unit) error {
-	l := &liveness{nodes: map[*node]bool{}, values: map[value]bool{}}
+	l := &liveness{values: map[value]bool{}}
 	l.need(u.top.results...)
 	l.needNodes(u.top.targets...)
 	l.spread()
@@ -149,9 +148,9 @@ func prune(u *unit) error {
 }
 
 func (l *liveness) sweep(r *region, renumbered map[value]value) {
-	r.nodes = slices.DeleteFunc(r.nodes, func(n *node) bool { return !l.nodes[n] })
+	r.nodes = slices.DeleteFunc(r.nodes, func(n *node) bool { return !n.needed })
 	for _, n := range r.nodes {
-		if n.isControl() {
+		if n.needed = false; n.isControl() {
 			var kept []int
 			for i := range n.types {
 				if l.values[n.out(i)] {

@@ -16,9 +16,6 @@ const maxCone = 256
 // a value is wanted, checks types, and finds each node's facts.
 type resolver struct {
 	*unit
-	// aliases gives what to use for an output, and standIns what to wait for in place of a node that is gone.
-	aliases  map[value]alias
-	standIns map[*node][]*node
 	// references gives the element type behind each value that is a TensorFlow 1 reference.
 	references map[value]tensor.DType
 }
@@ -30,7 +27,7 @@ type alias struct {
 }
 
 func resolve(u *unit) error {
-	r := &resolver{unit: u, aliases: map[value]alias{}, standIns: map[*node][]*node{}, references: map[value]tensor.DType{}}
+	r := &resolver{unit: u, references: map[value]tensor.DType{}}
 	if err := r.region(u.top); err != nil {
 		return err
 	}
@@ -68,18 +65,25 @@ func (r *resolver) region(within *region) error {
 }
 
 func (r *resolver) aliasOf(v value) alias {
-	if a, isAlias := r.aliases[v]; isAlias {
-		return a
+	if aliases := v.node.aliases; v.index < len(aliases) && aliases[v.index].node != nil {
+		return aliases[v.index]
 	}
 	return alias{value: v}
+}
+
+func (n *node) setAlias(output int, a alias) {
+	if missing := output + 1 - len(n.aliases); missing > 0 {
+		n.aliases = append(n.aliases, make([]alias, missing)...)
+	}
+	n.aliases[output] = a
 }
 
 // nodesFor returns what control edges from the given nodes have become.
 func (r *resolver) nodesFor(nodes []*node) []*node {
 	var result []*node
 	for _, n := range nodes {
-		if standIns, isGone := r.standIns[n]; isGone {
-			result = append(result, standIns...)
+		if n.gone {
+			result = append(result, n.standIns...)
 		} else if n.kind != kindParam && !n.floats {
 			result = append(result, n)
 		}
@@ -126,7 +130,7 @@ func (r *resolver) place(n *node) {
 		n.home.adopt(n)
 		for i := range n.types {
 			if reference, passes := n.passedReference(i); passes {
-				r.aliases[n.out(i)] = alias{reference, n}
+				n.setAlias(i, alias{reference, n})
 			}
 		}
 		return
@@ -137,14 +141,15 @@ func (r *resolver) place(n *node) {
 		stay := n.home.add(kindIdentity, n, n.out(0)).bind(kindIdentity, graph.Attr{Name: "T", List: true, Types: n.types})
 		stay.after, stay.guard = []*node{gate}, n.guard
 		r.findFacts(stay)
-		r.aliases[n.out(0)], r.standIns[n] = alias{value: stay.out(0)}, []*node{stay}
+		n.setAlias(0, alias{value: stay.out(0)})
+		n.gone, n.standIns = true, []*node{stay}
 		if dtype, isReference := r.references[n.out(0)]; isReference {
 			r.references[stay.out(0)] = dtype
 		}
 	} else if gate != nil {
-		r.standIns[n] = []*node{gate}
+		n.gone, n.standIns = true, []*node{gate}
 		for i := range n.types {
-			r.aliases[n.out(i)] = alias{n.out(i), gate}
+			n.setAlias(i, alias{n.out(i), gate})
 		}
 	}
 	n.after, n.home, n.guard = nil, nil, nil
@@ -172,10 +177,10 @@ func (r *resolver) dissolve(n *node) {
 		standIns = append(standIns, gate)
 	}
 	for i, v := range n.in {
-		r.aliases[n.out(i)] = alias{v, gate}
+		n.setAlias(i, alias{v, gate})
 		standIns = append(standIns, r.nodesFor([]*node{v.node})...)
 	}
-	r.standIns[n] = standIns
+	n.gone, n.standIns = true, standIns
 	if n.op != "" {
 		r.dissolved = append(r.dissolved, n)
 	}

@@ -53,7 +53,7 @@ type explainer struct {
 	splits int
 	// refused names the node that led to this plan. If it is a loop, the shapes that it carries may change on every trip.
 	refused string
-	report report.Plan
+	report  report.Plan
 	// reads gives the nodes that each node reads.
 	reads map[string][]string
 	err   error
