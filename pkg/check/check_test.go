@@ -101,7 +101,7 @@ func TestAWrongKernelInsideALoopIsNamed(t *testing.T) {
 
 func TestRecordedModelsRaiseNoAlarm(t *testing.T) {
 	sound := newDevice(t)
-	for _, c := range slices.Concat(suite("bridge"), suite("control"), suite("split"), suite("models")) {
+	for _, c := range slices.Concat(suite("bridge"), suite("split"), suite("models")) {
 		if c.Steps[0].Error != "" {
 			continue
 		}

@@ -18,8 +18,12 @@ type buffer struct {
 	index, offset int
 }
 
-// maxChain ends a run of elementwise instructions in one buffer, so that planning stays linear.
-const maxChain = 128
+// Joining two buffers compares all their members, so these limits keep planning linear. maxChain ends a run of
+// elementwise instructions in one buffer, and maxMembers any other, such as a long chain of loops, at the cost of a copy.
+const (
+	maxChain   = 128
+	maxMembers = 1024
+)
 
 // PlanBuffers gives a place to every value outside the prepare section. Each starts with a buffer of its
 // own. Buffers are then joined wherever that saves a copy or a cache miss and spoils no live value, and
@@ -76,6 +80,9 @@ func (w wish) grant() {
 		host, guest, shift = guest, host, -shift
 	}
 	if host == guest || guest.space != 0 || shift < 0 || shift+guest.bytes > host.bytes || shift%guest.alignment != 0 {
+		return
+	}
+	if len(host.members)+len(guest.members) > maxMembers {
 		return
 	}
 	for _, arriving := range guest.members {
