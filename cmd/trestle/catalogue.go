@@ -65,14 +65,18 @@ func reportLoad(model *client.Model, kept bool) {
 func newModelsCommand(g *globals) *cobra.Command {
 	var asJSON bool
 	command := &cobra.Command{
-		Use:     "models",
+		Use:     "models [NAME]",
 		Short:   "List a deployment's models",
-		Long:    "List a deployment's models, with why any failed to load and any signature that cannot run.",
+		Long:    "List a deployment's models, with why any failed to load and any signature that cannot run.\nWith a name, list every version that is kept of that model.",
 		Example: "  trestle models --server nats://127.0.0.1:4222",
-		Args:    cobra.NoArgs,
-		RunE: action(func(ctx context.Context, _ []string) error {
+		Args:    cobra.MaximumNArgs(1),
+		RunE: action(func(ctx context.Context, args []string) error {
 			return g.withServer(ctx, func(ctx context.Context, s *session) error {
-				models, err := s.Models(ctx)
+				list := s.Models
+				if len(args) > 0 {
+					list = func(ctx context.Context) ([]*client.Model, error) { return s.Versions(ctx, args[0]) }
+				}
+				models, err := list(ctx)
 				switch {
 				case err != nil:
 					return err
@@ -102,7 +106,11 @@ func printModels(models []*client.Model) error {
 				problems = append(problems, signature.Name+" cannot run: "+signature.Warning.Error())
 			}
 		}
-		t.row(model.Name, model.Version, model.State, formatBytes(model.WeightBytes), strings.Join(signatures, ","), strings.Join(problems, " | "))
+		state := string(model.State)
+		if model.State == client.Ready && !model.Serving {
+			state += " (not serving)"
+		}
+		t.row(model.Name, model.Version, state, formatBytes(model.WeightBytes), strings.Join(signatures, ","), strings.Join(problems, " | "))
 	}
 	return t.print(os.Stdout)
 }

@@ -29,6 +29,7 @@ type callFlags struct {
 func (c *callFlags) register(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringVar(&c.call.Signature, "signature", "", "`NAME` of the signature to call (default serving_default, or the only one)")
+	flags.IntVar(&c.call.Version, "version", 0, "`NUMBER` of the loaded model's version to call (default the one that is serving)")
 	flags.StringArrayVar(&c.call.Fetches, "fetch", nil, "return this `TENSOR`, node or node:k, in place of a signature's outputs (repeatable)")
 	flags.StringArrayVar(&c.call.Targets, "target", nil, "run this `NODE` for its effects (repeatable)")
 	flags.StringArrayVar(&c.call.Grad, "grad", nil, "differentiate the sum of this output or `TENSOR` (repeatable)")

@@ -47,7 +47,7 @@ a feature that Trestle lacks; 4 unavailable, timed out or an internal error.`,
 	root.PersistentFlags().StringVar(&g.jaeger, "jaeger", "", "`URL` of Jaeger, to print a link to each trace (or TRESTLE_JAEGER)")
 	root.AddCommand(
 		newRunCommand(g), newBenchCommand(g), newInspectCommand(g), newExplainCommand(g), newCheckCommand(), newOpsCommand(),
-		newServeCommand(g), newLoadCommand(g), newModelsCommand(g), newUnloadCommand(g), newSnapshotCommand(g), newHealthCommand(),
+		newServeCommand(g), newLoadCommand(g), newModelsCommand(g), newRollbackCommand(g), newUnloadCommand(g), newSnapshotCommand(g), newHealthCommand(),
 	)
 	return root
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -67,6 +68,17 @@ func (s *Server) Plain() *nats.Conn {
 	conn := Must(nats.Connect(s.URL))(s.t)
 	s.t.Cleanup(conn.Close)
 	return conn
+}
+
+// Halved returns a message that replaces a stored one with the first half of its body.
+func Halved(stored *jetstream.RawStreamMsg) *nats.Msg {
+	message := &nats.Msg{Subject: stored.Subject, Data: stored.Data[:len(stored.Data)/2], Header: nats.Header{}}
+	for key, values := range stored.Header {
+		if !strings.HasPrefix(key, "Nats-") {
+			message.Header[key] = values
+		}
+	}
+	return message
 }
 
 // Context returns a context that turns a hang into a failure.

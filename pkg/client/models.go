@@ -81,35 +81,54 @@ func (c *Client) Models(ctx context.Context) ([]*Model, error) {
 	}
 	models := []*Model{}
 	for _, record := range records {
-		for _, version := range record.Versions {
-			if version.Number < record.Serving {
-				continue
-			}
-			model, err := describe(ctx, s, record, version)
-			if err != nil {
-				return nil, typed(err)
-			}
-			models = append(models, model)
+		described, err := describeFrom(ctx, s, record, record.Serving)
+		if err != nil {
+			return nil, typed(err)
 		}
+		models = append(models, described...)
+	}
+	return models, nil
+}
+
+// describeFrom describes a record's versions from a number on. One whose manifest is lost has that as its Error.
+func describeFrom(ctx context.Context, s *store.Store, record *wire.Model, first int) (models []*Model, err error) {
+	for _, version := range record.Versions {
+		if version.Number < first {
+			continue
+		}
+		model, err := describe(ctx, s, record, version)
+		if status.CodeOf(err) == status.DataLoss {
+			version.Manifest, version.Error = "", status.From(err)
+			model, err = describe(ctx, s, record, version)
+		}
+		if err != nil {
+			return nil, err
+		}
+		models = append(models, model)
 	}
 	return models, nil
 }
 
 // Model describes the version of a model that is serving, or its newest if none is.
 func (c *Client) Model(ctx context.Context, name string) (*Model, error) {
-	s, err := c.openStore(ctx)
+	s, record, err := c.record(ctx, name)
 	if err != nil {
 		return nil, typed(err)
-	}
-	record, err := s.Model(ctx, name)
-	if err != nil {
-		return nil, typed(err)
-	}
-	if record == nil {
-		return nil, wire.NoModel(name)
 	}
 	model, err := describe(ctx, s, record, record.Current())
 	return model, typed(err)
+}
+
+func (c *Client) record(ctx context.Context, name string) (*store.Store, *wire.Model, error) {
+	s, err := c.openStore(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	record, err := s.Model(ctx, name)
+	if record == nil && err == nil {
+		err = wire.NoModel(name)
+	}
+	return s, record, err
 }
 
 // Unload removes a model with all its versions and state. Calls that are running finish.

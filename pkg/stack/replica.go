@@ -95,7 +95,8 @@ func (r *replica) run(ctx context.Context, service Service, id string, config *C
 		return err
 	}
 	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{
-		ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device, SnapshotInterval: config.SnapshotInterval,
+		ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device,
+		ModelMemory: config.ModelMemory, SnapshotInterval: config.SnapshotInterval,
 	})
 	r.drain = running.Drain
 	r.free = func() error { return errors.Join(running.Close(), device.Close()) }

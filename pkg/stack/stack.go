@@ -66,6 +66,8 @@ type Config struct {
 	Replicas int
 	// CollectAfter is how long an importer leaves stored files and artefacts that no model needs. The default is 30 seconds.
 	CollectAfter time.Duration
+	// ModelMemory is how many bytes of models an executor keeps loaded before it evicts idle ones. The default is no limit.
+	ModelMemory int64
 
 	// SnapshotInterval is the longest that a write to a model's state waits to be stored. The default is 30 seconds.
 	SnapshotInterval time.Duration
@@ -89,8 +91,8 @@ func (c *Config) check() error {
 	if c.Replicas < 0 || c.Replicas > maxReplicas || c.Replicas > 1 && c.Server == "" {
 		return status.Invalidf("streams can have up to %d replicas on a NATS cluster, and one on the embedded server, got %d", maxReplicas, c.Replicas)
 	}
-	if c.CollectAfter < 0 {
-		return status.Invalidf("the time before collection cannot be negative, got %v", c.CollectAfter)
+	if c.CollectAfter < 0 || c.ModelMemory < 0 {
+		return status.Invalidf("the time before collection and the memory for models cannot be negative, got %v and %d", c.CollectAfter, c.ModelMemory)
 	}
 	if c.Server != "" && (c.Listen != "" || c.DataDir != "") {
 		return status.Invalidf("a stack that joins a server has none of its own to give an address or a data folder")

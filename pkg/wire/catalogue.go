@@ -121,6 +121,21 @@ func (m *Model) Numbered(number int) (*Version, error) {
 	return nil, status.Errorf(status.NotFound, "model %q has no version %d: its newest is %d", m.Name, number, m.Newest().Number)
 }
 
+// RollbackTo returns the version that a Rollback asks for.
+func (m *Model) RollbackTo(number int) (*Version, error) {
+	if number != 0 {
+		version, err := m.Numbered(number)
+		if err != nil {
+			return nil, err
+		}
+		return version, m.NotReady(version)
+	}
+	if version := m.Find(func(v *Version) bool { return v.Number < m.Serving && v.State == Ready }); version != nil {
+		return version, nil
+	}
+	return nil, status.Errorf(status.FailedPrecondition, "model %q has no ready version before version %d", m.Name, m.Current().Number)
+}
+
 // NotReady returns why a version cannot be called, or nil if it can.
 func (m *Model) NotReady(v *Version) error {
 	switch v.State {

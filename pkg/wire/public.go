@@ -43,6 +43,13 @@ type Receipt struct {
 	Outputs Tensors `json:"outputs,omitempty" msgpack:"outputs"`
 }
 
+// Rollback asks for another of a model's versions to serve.
+type Rollback struct {
+	Envelope `msgpack:",inline"`
+	// Version is 0 for the last that was ready before the one now serving.
+	Version int `json:"version,omitempty" msgpack:"version"`
+}
+
 // Tensors holds tensors by name.
 type Tensors map[string]*tensor.Tensor
 

@@ -33,16 +33,15 @@ func (e *Executor) answerCall(ctx context.Context, name string, body []byte) (*w
 	if err != nil {
 		return nil, err
 	}
-	if model == nil {
-		return nil, wire.NoModel(name)
-	}
 	call := new(wire.Call)
-	if err := wire.Decode(body, call); err != nil {
+	if err := wire.Decode(body, call); err != nil && model != nil {
 		return nil, err
 	}
-	version, err := model.Numbered(call.Version)
-	if err == nil {
-		err = model.NotReady(version)
+	version, err := callable(name, model, call.Version)
+	if err != nil && model != nil { // on a cluster, a call can overtake the announcement that its version is ready
+		if model, err = e.view.Fresh(ctx, name); err == nil {
+			version, err = callable(name, model, call.Version)
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -52,6 +51,17 @@ func (e *Executor) answerCall(ctx context.Context, name string, body []byte) (*w
 			attribute.String("trestle.signature", call.Signature))
 	}
 	return e.call(ctx, model, version, call)
+}
+
+func callable(name string, model *wire.Model, number int) (*wire.Version, error) {
+	if model == nil {
+		return nil, wire.NoModel(name)
+	}
+	version, err := model.Numbered(number)
+	if err != nil {
+		return nil, err
+	}
+	return version, model.NotReady(version)
 }
 
 // call runs a call here, or on the executor that owns the state that it uses.
@@ -102,9 +112,12 @@ func (e *Executor) attempt(ctx context.Context, model *wire.Model, version *wire
 		return e.withState(ctx, in, version, call, watch, func() (*wire.Result, error) { return e.applyOnce(ctx, in, call.ID, run) })
 	case r.plan.Reads && version.IsWritten():
 		return e.withState(ctx, in, version, call, watch, run)
-	default:
-		return run()
 	}
+	result, err := run()
+	if err == nil && r.repeatable() && !r.plan.Replicated {
+		in.latest[r.latest].Store(call)
+	}
+	return result, err
 }
 
 func (e *Executor) run(ctx context.Context, in *instance, r *route, feeds []*tensor.Tensor, profiled bool) (*wire.Result, error) {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
@@ -34,6 +35,8 @@ type Config struct {
 	Calls, HostWork bool
 	// SnapshotInterval is the longest that a write to a model's state waits to be stored. Zero means 30 seconds.
 	SnapshotInterval time.Duration
+	// ModelMemory is how many bytes of models to keep loaded, or 0 for any number.
+	ModelMemory int64
 }
 
 // Executor is a running executor.
@@ -49,9 +52,13 @@ type Executor struct {
 	// background counts the instances that are loading.
 	background sync.WaitGroup
 	peers      peers
+	// freed counts the bytes of dropped instances that have not been handed back to the system.
+	freed atomic.Int64
 
 	mu        sync.Mutex
 	instances map[string]*instance // by job
+	// calls counts the uses of all instances, and so orders them.
+	calls uint64
 }
 
 // Start runs the service until the connection is drained or closed. Call Close after that, even if Start fails.
@@ -61,11 +68,7 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (
 		pipeline: &pipeline{Store: s, conn: conn, target: config.Device.Target()},
 		slots:    make(chan struct{}, callsPerCore*runtime.GOMAXPROCS(0)),
 	}
-	running := interp.Config{Device: config.Device, Pipeline: e.pipeline, Workers: e.pipeline, Logger: conn.Logger}
-	if !config.HostWork {
-		running.Hosts = e.pipeline
-	}
-	e.runtime = interp.NewRuntime(running)
+	e.runtime = e.newRuntime(e.pipeline)
 	if config.HostWork {
 		err = conn.Serve(bus.Endpoint{
 			Name: "host compute", Subject: wire.Channels(wire.Host), RollCall: wire.RollCall(wire.Host), Limit: callLimit, Handle: e.answerHost,
@@ -77,11 +80,23 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (
 	if e.view, err = s.View(e.sweep); err != nil {
 		return e, err
 	}
+	if config.ModelMemory > 0 {
+		context.AfterFunc(conn.Context(), bus.Every(evictEvery, e.evict))
+	}
 	return e, errors.Join(
+		e.serveSwitches(),
 		e.serveCalls(wire.RunPrefix),
 		e.serveCalls(ownerPrefix(e.ID)),
 		e.serveReplicas(),
 		s.Work(ctx, store.Stage{Name: "plan", Limit: runtime.GOMAXPROCS(0), Run: e.load}))
+}
+
+func (e *Executor) newRuntime(p *pipeline) *interp.Runtime {
+	config := interp.Config{Device: e.Device, Pipeline: p, Workers: p, Logger: e.conn.Logger}
+	if !e.HostWork {
+		config.Hosts = p
+	}
+	return interp.NewRuntime(config)
 }
 
 // Close frees every model. The connection must have been closed, so that no call is running.

@@ -34,6 +34,14 @@ type instance struct {
 	// users counts the calls, the loading goroutine, and the executor's table while it lists the instance.
 	users atomic.Int32
 	abort context.CancelFunc
+	// pipeline is the instance's own, as it remembers where each fragment came from.
+	pipeline *pipeline
+
+	// bytes is the footprint, and called the executor's count at the last use, under the executor's lock.
+	bytes  atomic.Int64
+	called uint64
+	// latest holds the last call on each of a few routes.
+	latest [rehearsals]atomic.Pointer[wire.Call]
 
 	// loaded is closed once the next three fields are set.
 	loaded   chan struct{}
@@ -61,6 +69,8 @@ func (e *Executor) acquire(ctx context.Context, model *wire.Model, version *wire
 		in = e.startLoading(ctx, model, version)
 	}
 	in.users.Add(1)
+	e.calls++
+	in.called = e.calls
 	e.mu.Unlock()
 
 	select {
@@ -85,6 +95,7 @@ func (e *Executor) acquire(ctx context.Context, model *wire.Model, version *wire
 // a caller with a short deadline does not spoil the load for the next.
 func (e *Executor) startLoading(ctx context.Context, model *wire.Model, version *wire.Version) *instance {
 	in := &instance{name: model.Name, version: version, serving: model.Serving, loaded: make(chan struct{}), routes: map[string]*route{}}
+	in.pipeline = &pipeline{Store: e.store, conn: e.conn, target: e.pipeline.target}
 	in.users.Store(2)
 	in.turn = make(chan struct{}, 1)
 	in.workers.Store(&version.Workers)
@@ -110,11 +121,13 @@ func (e *Executor) initialise(ctx context.Context, in *instance) (err error) {
 	if in.manifest, err = store.Load[wire.Manifest](ctx, e.store, in.version.Manifest); err != nil {
 		return err
 	}
+	in.bytes.Store(footprint(in.manifest))
+	e.evict()
 	var assets []graph.Asset
 	if err := codec.Unmarshal(in.manifest.Assets, &assets); err != nil {
 		return err
 	}
-	in.model = e.runtime.NewModel(assets)
+	in.model = e.newRuntime(in.pipeline).NewModel(assets)
 	for _, call := range in.manifest.InitCalls() {
 		_, runner, err := e.prepare(ctx, in, &call)
 		if err == nil {
@@ -131,7 +144,7 @@ func (e *Executor) initialise(ctx context.Context, in *instance) (err error) {
 func (e *Executor) prepare(ctx context.Context, in *instance, call *wire.Signature) (*graph.Plan, *interp.Runner, error) {
 	request := in.version.PlanRequest(call)
 	request.Workers = in.workers.Load().Ops
-	plan, err := e.pipeline.plan(ctx, 0, request)
+	plan, err := in.pipeline.plan(ctx, 0, request)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -148,8 +161,7 @@ func (e *Executor) drop(in *instance) {
 	}
 	e.mu.Unlock()
 	if listed {
-		in.abort()
-		in.release()
+		e.free(in)
 	}
 }
 
@@ -170,12 +182,13 @@ func (e *Executor) sweep(name string) {
 	}
 }
 
-// wanted reports whether to keep an instance. An old version is dropped when another starts serving, and
+// wanted reports whether to keep an instance. A version is dropped when another starts serving, and
 // loaded again if a call names it; but written state is never dropped, as it could not be loaded again.
 func (e *Executor) wanted(in *instance, model *wire.Model) bool {
 	version := model.Job(in.version.Job)
 	if version == nil || version.State == wire.Failed || in.isReplaced(version) {
 		return false
 	}
-	return version.Number >= model.Serving || version.State != wire.Ready || version.Owner == e.ID || in.holdsState() || in.serving == model.Serving
+	return version.Number == model.Serving || version.State != wire.Ready || version.Owner == e.ID || in.holdsState() ||
+		in.version.State == wire.Ready && in.serving == model.Serving
 }

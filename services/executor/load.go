@@ -11,7 +11,8 @@ import (
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
-// load is the last stage of a submission: it initialises the version here, checks its signatures, and makes it ready.
+// load is the last stage of a submission: it initialises the version here, checks its signatures,
+// warms it wherever the model is being called, and makes it ready.
 func (e *Executor) load(ctx context.Context, task *wire.Task, version *wire.Version) error {
 	model := &wire.Model{Name: task.Model}
 	in, err := e.acquire(ctx, model, version)
@@ -30,6 +31,9 @@ func (e *Executor) load(ctx context.Context, task *wire.Task, version *wire.Vers
 			return errors.Join(problem, ctx.Err())
 		}
 		problems[signature.Name] = problem
+	}
+	if version.Number > 1 {
+		e.warmAll(ctx, task)
 	}
 	result, err := e.makeSubmittedCall(ctx, model, version)
 	if err != nil {

@@ -2,12 +2,14 @@ package executor
 
 import (
 	"context"
+	"sync"
 
 	"github.com/trestle-ml/trestle/internal/codec"
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/lower"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 	"github.com/trestle-ml/trestle/pkg/wire"
@@ -18,10 +20,54 @@ type pipeline struct {
 	*store.Store
 	conn   *bus.Conn
 	target string
+
+	mu sync.Mutex
+	// origins holds, by a fragment's key, the request for the plan that it is part of.
+	origins map[string]*wire.PlanRequest
 }
 
-func (p *pipeline) Fragment(ctx context.Context, key string) (*graph.Fragment, error) {
-	return store.Load[graph.Fragment](ctx, p.Store, key)
+// maxOrigins bounds what a pipeline remembers, since callers choose their feeds and fetches.
+const maxOrigins = 4096
+
+func (p *pipeline) remember(origin *wire.PlanRequest, fragments []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.origins == nil || len(p.origins) > maxOrigins {
+		p.origins = map[string]*wire.PlanRequest{}
+	}
+	for _, key := range fragments {
+		p.origins[key] = origin
+	}
+}
+
+// mending does something that reads a stored fragment. If that is damaged or missing, it has the plan made again, which stores it.
+func (p *pipeline) mending(ctx context.Context, key string, use func() error) error {
+	err := use()
+	if status.CodeOf(err) != status.DataLoss {
+		return err
+	}
+	p.mu.Lock()
+	origin := p.origins[key]
+	p.mu.Unlock()
+	if origin == nil {
+		return err
+	}
+	p.conn.Logger.Warn("making a fragment again", "error", err)
+	if err := p.Forget(ctx, origin); err != nil {
+		return err
+	}
+	if _, err := p.plan(ctx, 0, origin); err != nil {
+		return err
+	}
+	return use()
+}
+
+func (p *pipeline) Fragment(ctx context.Context, key string) (fragment *graph.Fragment, err error) {
+	err = p.mending(ctx, key, func() error {
+		fragment, err = store.Load[graph.Fragment](ctx, p.Store, key)
+		return err
+	})
+	return fragment, err
 }
 
 func (p *pipeline) Lower(ctx context.Context, channel int, key string, spec *graph.Spec) (_ *lower.Outcome, err error) {
@@ -30,7 +76,9 @@ func (p *pipeline) Lower(ctx context.Context, channel int, key string, spec *gra
 		return nil, err
 	}
 	outcome := new(lower.Outcome)
-	return outcome, p.obtain(ctx, wire.Channel{Listener: wire.Lowerer, Number: channel}, request, outcome)
+	return outcome, p.mending(ctx, key, func() error {
+		return p.obtain(ctx, wire.Channel{Listener: wire.Lowerer, Number: channel}, request, outcome)
+	})
 }
 
 func (p *pipeline) Split(ctx context.Context, channel int, key string, refusal *op.Refusal) (_ *graph.Plan, err error) {
@@ -43,9 +91,13 @@ func (p *pipeline) Split(ctx context.Context, channel int, key string, refusal *
 
 func (p *pipeline) plan(ctx context.Context, channel int, request *wire.PlanRequest) (*graph.Plan, error) {
 	var planned wire.Planned
-	if err := p.obtain(ctx, wire.Channel{Listener: wire.Clusterer, Number: channel}, request, &planned); err != nil {
+	err := p.mending(ctx, request.Fragment, func() error {
+		return p.obtain(ctx, wire.Channel{Listener: wire.Clusterer, Number: channel}, request, &planned)
+	})
+	if err != nil {
 		return nil, err
 	}
+	p.remember(request, planned.Fragments)
 	plan := new(graph.Plan)
 	return plan, codec.Unmarshal(planned.Plan, plan)
 }
@@ -68,6 +120,6 @@ func (p *pipeline) Compute(ctx context.Context, channel int, key string, args []
 	request := bus.Request{
 		Channel: &wire.Channel{Listener: wire.Host, Number: channel}, Listener: "host executor", RollCall: wire.RollCall(wire.Host), Patience: bus.Patience,
 	}
-	err := p.conn.Ask(ctx, request, &wire.HostRequest{Fragment: key, Args: args}, &result)
+	err := p.mending(ctx, key, func() error { return p.conn.Ask(ctx, request, &wire.HostRequest{Fragment: key, Args: args}, &result) })
 	return result.Retvals, err
 }

@@ -19,6 +19,8 @@ type route struct {
 	runner *interp.Runner
 	// inputs holds the caller's name for each of the plan's feeds.
 	inputs []string
+	// latest is where the instance keeps this route's last call.
+	latest int
 }
 
 // repeatable reports whether running a call twice does no harm.
@@ -58,6 +60,7 @@ func (e *Executor) route(ctx context.Context, in *instance, call *wire.Call) (*r
 		}
 		delete(in.routes, victim)
 	}
+	r.latest = len(in.routes) % rehearsals
 	in.routes[string(key)] = r
 	return r, nil
 }

@@ -1,0 +1,152 @@
+package stack_test
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/trestle-ml/trestle/internal/bustest"
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/stack"
+	"github.com/trestle-ml/trestle/pkg/status"
+)
+
+func TestVersionsCanBeNamedAndRolledBack(t *testing.T) {
+	t.Parallel()
+	c, ctx := start(t, stack.Config{}).Client(), bustest.Context(t)
+	load(t, c, "m", bustest.Scale(1, 1))
+	_, err := c.Rollback(ctx, "m", 0)
+	bustest.WantError(t, err, status.FailedPrecondition, "before version 1")
+	_, err = c.Load(ctx, "m", client.Bytes([]byte("no graph")), client.LoadOptions{})
+	bustest.WantError(t, err, status.InvalidArgument)
+	wantY(t, c, "m", feed[float32](1), 1)
+	load(t, c, "m", bustest.Scale(3, 1))
+	named := feed[float32](1)
+	named.Version = 1
+	wantY(t, c, "m", named, 1)
+	wantY(t, c, "m", feed[float32](1), 3)
+
+	for _, step := range []struct{ ask, get int }{{0, 1}, {3, 3}, {1, 1}} {
+		if got := bustest.Must(c.Rollback(ctx, "m", step.ask))(t); got != step.get {
+			t.Fatalf("a rollback to %d gave version %d, want %d", step.ask, got, step.get)
+		}
+		wantY(t, c, "m", feed[float32](1), float32(step.get))
+	}
+	for version, code := range map[int]status.Code{2: status.FailedPrecondition, 9: status.NotFound} {
+		_, err = c.Rollback(ctx, "m", version)
+		bustest.WantError(t, err, code, "version")
+	}
+	if versions := bustest.Must(c.Versions(ctx, "m"))(t); len(versions) != 3 || !versions[0].Serving || versions[1].Error == nil || versions[2].Serving {
+		t.Errorf("got versions %+v", versions)
+	}
+	load(t, c, "m", bustest.Scale(4, 1))
+	wantY(t, c, "m", feed[float32](1), 4)
+}
+
+func TestANewVersionIsWarmWhenItTakesOver(t *testing.T) {
+	t.Parallel()
+	d := deploy(t)
+	compilers := d.addCompilers()
+	d.addExecutor("")
+	load(t, d.client, "m", bustest.Scale(2, -1))
+	wantY(t, d.client, "m", feed[float32](1, 2, 3), 2, 4, 6)
+	load(t, d.client, "m", bustest.Scale(5, -1))
+	bustest.Check(t, compilers.Close())
+	wantY(t, d.client, "m", feed[float32](1, 2, 3), 5, 10, 15)
+}
+
+// evictions is a log that keeps the names of evicted models.
+type evictions struct {
+	slog.Handler
+	mu     sync.Mutex
+	models []string
+}
+
+func (e *evictions) Enabled(context.Context, slog.Level) bool { return true }
+func (e *evictions) WithAttrs([]slog.Attr) slog.Handler       { return e }
+
+func (e *evictions) Handle(_ context.Context, record slog.Record) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	record.Attrs(func(attr slog.Attr) bool {
+		if attr.Key == "model" && strings.HasPrefix(record.Message, "evicted") {
+			e.models = append(e.models, attr.Value.String())
+		}
+		return true
+	})
+	return nil
+}
+
+func (e *evictions) has(model string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Contains(e.models, model)
+}
+
+func TestIdleModelsAreEvictedAndWrittenStateIsNot(t *testing.T) {
+	t.Parallel()
+	log := &evictions{Handler: slog.DiscardHandler}
+	c, ctx := start(t, stack.Config{ModelMemory: 1, Logger: slog.New(log)}).Client(), bustest.Context(t)
+	load(t, c, "counter", []byte(bustest.Counter))
+	for _, target := range []string{"reset", "bump"} {
+		bustest.Must(c.Call(ctx, "counter", client.Call{Targets: []string{target}}))(t)
+	}
+	load(t, c, "a", bustest.Scale(2, 1))
+	load(t, c, "b", bustest.Scale(3, 1))
+	bustest.Eventually(t, "an eviction", func() bool { return log.has("a") })
+	wantY(t, c, "a", feed[float32](1), 2)
+	bustest.Eventually(t, "another eviction", func() bool { return log.has("b") })
+	wantY(t, c, "counter", client.Call{Fetches: []string{"read"}}, 1)
+	if log.has("counter") {
+		t.Error("written state was evicted")
+	}
+}
+
+// damage overwrites each message of a stream whose body passes a test with the first half of that body, and counts them.
+func (d *deployment) damage(name string, chosen func(body []byte) bool) (count int) {
+	js, ctx := bustest.Must(jetstream.New(d.Plain()))(d.t), bustest.Context(d.t)
+	stream := bustest.Must(js.Stream(ctx, name))(d.t)
+	for subject := range bustest.Must(stream.Info(ctx, jetstream.WithSubjectFilter(">")))(d.t).State.Subjects {
+		if stored := bustest.Must(stream.GetLastMsgForSubject(ctx, subject))(d.t); chosen(stored.Data) {
+			bustest.Must(js.PublishMsg(ctx, bustest.Halved(stored)))(d.t)
+			count++
+		}
+	}
+	return count
+}
+
+func TestDamagedArtefacts(t *testing.T) {
+	t.Parallel()
+	d, ctx := deploy(t), bustest.Context(t)
+	d.addCompilers()
+	executor := d.addExecutor("")
+	load(t, d.client, "m", []byte(bustest.Parse))
+	wantY(t, d.client, "m", feed("3"), 9)
+	everything := func([]byte) bool { return true }
+	isFragment := func(body []byte) bool { return strings.Contains(string(body), "Steps") }
+
+	for _, harm := range []func() int{
+		func() int { return d.damage("TRESTLE_CACHE", everything) },
+		func() int { return d.damage("TRESTLE_ARTEFACTS", isFragment) },
+	} {
+		if harm() < 2 {
+			t.Fatal("found nothing to damage")
+		}
+		bustest.Check(t, executor.Close())
+		executor = d.addExecutor("")
+		wantY(t, d.client, "m", feed("3", "4"), 9, 16)
+	}
+
+	d.damage("TRESTLE_ARTEFACTS", everything)
+	bustest.Check(t, executor.Close())
+	d.addExecutor("")
+	d.fails("m", feed("3"), status.DataLoss, "damaged", "load the model again")
+	bustest.WantError(t, bustest.Must(d.client.Models(ctx))(t)[0].Error, status.DataLoss)
+	load(t, d.client, "m", []byte(bustest.Parse))
+	wantY(t, d.client, "m", feed("5"), 25)
+}
