@@ -44,8 +44,9 @@ func serveHealth(address string, logger *slog.Logger) (*healthServer, error) {
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "alive") })
 	routes.HandleFunc("GET /readyz", h.answerReady)
+	routes.HandleFunc("GET /metrics", h.answerMetrics)
 	h.Handler, h.ReadTimeout = routes, probeTimeout
-	logger.Info("answering health checks", "address", listener.Addr())
+	logger.Info("answering health checks", "address", listener.Addr().String())
 	go func() { _ = h.Serve(listener) }() // if it fails, so do the checks
 	return h, nil
 }
@@ -59,6 +60,14 @@ func (h *healthServer) answerReady(w http.ResponseWriter, request *http.Request)
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	} else {
 		fmt.Fprintln(w, "ready")
+	}
+}
+
+func (h *healthServer) answerMetrics(w http.ResponseWriter, request *http.Request) {
+	if running := h.stack.Load(); running == nil {
+		http.Error(w, "the services are starting", http.StatusServiceUnavailable)
+	} else {
+		running.Metrics().ServeHTTP(w, request)
 	}
 }
 

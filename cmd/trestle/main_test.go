@@ -37,7 +37,9 @@ func TestMain(m *testing.M) {
 // command prepares a process that no variable of the user's shell points anywhere.
 func command(ctx context.Context, args ...string) *exec.Cmd {
 	process := exec.CommandContext(ctx, os.Args[0], args...)
-	process.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "TRESTLE_") || strings.HasPrefix(v, "OTEL_") })
+	process.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "TRESTLE_") || strings.HasPrefix(v, "OTEL_") || strings.HasPrefix(v, "NATS_")
+	})
 	process.Env = append(process.Env, asCommand+"=1")
 	return process
 }

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"runtime/debug"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -16,6 +17,9 @@ import (
 // globals are the flags that every command takes.
 type globals struct {
 	server, jaeger string
+	credentials    credentials
+	// refused ends the command, because the server has denied it something and will never answer.
+	refused context.CancelCauseFunc
 }
 
 func newRootCommand() *cobra.Command {
@@ -39,15 +43,21 @@ a feature that Trestle lacks; 4 unavailable, timed out or an internal error.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		// The variables are not the flags' defaults, as help would then show a password in the URL.
-		PersistentPreRun: func(*cobra.Command, []string) {
+		PersistentPreRun: func(command *cobra.Command, _ []string) {
 			g.server, g.jaeger = orVariable(g.server, "TRESTLE_SERVER"), orVariable(g.jaeger, "TRESTLE_JAEGER")
+			g.server = orVariable(g.server, "NATS_URL")
+			g.credentials.readVariables()
+			var ctx context.Context
+			ctx, g.refused = context.WithCancelCause(command.Context())
+			command.SetContext(ctx)
 		},
 	}
 	root.PersistentFlags().StringVar(&g.server, "server", "", "`URL` of a deployment's NATS server (or TRESTLE_SERVER)")
 	root.PersistentFlags().StringVar(&g.jaeger, "jaeger", "", "`URL` of Jaeger, to print a link to each trace (or TRESTLE_JAEGER)")
+	g.credentials.register(root.PersistentFlags())
 	root.AddCommand(
 		newRunCommand(g), newBenchCommand(g), newInspectCommand(g), newExplainCommand(g), newCheckCommand(), newOpsCommand(),
-		newServeCommand(g), newLoadCommand(g), newModelsCommand(g), newRollbackCommand(g), newUnloadCommand(g), newSnapshotCommand(g), newHealthCommand(),
+		newServeCommand(g), newLoadCommand(g), newModelsCommand(g), newRollbackCommand(g), newUnloadCommand(g), newSnapshotCommand(g), newStatusCommand(g), newHealthCommand(),
 	)
 	return root
 }
@@ -84,6 +94,9 @@ func action(work func(ctx context.Context, args []string) error) func(*cobra.Com
 		}()
 		if err == nil || errors.As(err, &usageError{}) {
 			return err
+		}
+		if cause := context.Cause(command.Context()); errors.Is(cause, nats.ErrPermissionViolation) {
+			err = status.Errorf(status.FailedPrecondition, "the bus does not let this user do that: %w", cause)
 		}
 		return failure{err}
 	}

@@ -15,15 +15,16 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/trestle-ml/trestle/pkg/stack"
+	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
 )
 
 type serveCommand struct {
 	*globals
-	flags                   *pflag.FlagSet
-	config                  stack.Config
-	role, health, verbosity string
-	drain                   time.Duration
+	flags                              *pflag.FlagSet
+	config                             stack.Config
+	role, health, verbosity, logFormat string
+	drain                              time.Duration
 }
 
 func newServeCommand(g *globals) *cobra.Command {
@@ -50,10 +51,14 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 	s.flags.IntVar(&s.config.Replicas, "replicas", 1, "keep new streams on `N` servers of the NATS cluster")
 	s.flags.DurationVar(&s.config.CollectAfter, "collect-after", store.DefaultCollectAfter, "how long the importer leaves stored data that no model needs")
 	s.flags.Var((*byteSize)(&s.config.ModelMemory), "model-memory", "evict idle models when an executor's take more than `SIZE`, such as 4GiB")
-	s.flags.StringVar(&s.health, "health", "", "answer /healthz and /readyz over HTTP on `HOST:PORT` (or TRESTLE_HEALTH)")
 	s.flags.DurationVar(&s.config.SnapshotInterval, "snapshot-every", 30*time.Second, "the longest that a write to a model's state waits to be stored")
+	s.flags.StringVar(&s.health, "health", "", "answer /healthz, /readyz and /metrics over HTTP on `HOST:PORT` (or TRESTLE_HEALTH)")
 	s.flags.DurationVar(&s.drain, "drain", 30*time.Second, "how long to wait for the work in hand when stopping")
 	s.flags.StringVar(&s.verbosity, "log-level", "info", "the least `LEVEL` to log: debug, info, warn or error")
+	s.flags.StringVar(&s.logFormat, "log-format", "text", "the `FORMAT` of the log: text or json")
+	s.flags.StringVar(&s.config.Access.ConfigFile, "nats-config", "", "a configuration `FILE` for the embedded server, such as users and permissions")
+	s.flags.BoolVar(&s.config.Access.AllowAnonymous, "allow-anonymous", false, "let the embedded server listen beyond loopback without authentication")
+	s.flags.BoolVar(&s.config.AppendOnlyUploads, "append-only-uploads", false, "keep clients that may upload files from erasing any")
 	return command
 }
 
@@ -75,29 +80,46 @@ func (s *serveCommand) configure(services []string) error {
 	if s.role != "" && !slices.Contains(config.Services, stack.Executor) {
 		return usagef("--role applies only to the executor")
 	}
+	s.health = orVariable(s.health, healthVariable)
+	config.Metrics = s.health != ""
+	return cmp.Or(s.chooseLog(), s.chooseBus())
+}
+
+func (s *serveCommand) chooseLog() error {
 	var level slog.Level
 	if level.UnmarshalText([]byte(s.verbosity)) != nil {
 		return usagef("--log-level is debug, info, warn or error, got %q", s.verbosity)
 	}
-	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-	return s.chooseBus()
+	switch options := (&slog.HandlerOptions{Level: level}); s.logFormat {
+	case "text":
+		s.config.Logger = slog.New(slog.NewTextHandler(os.Stderr, options))
+	case "json":
+		s.config.Logger = slog.New(slog.NewJSONHandler(os.Stderr, options))
+	default:
+		return usagef("--log-format is text or json, got %q", s.logFormat)
+	}
+	return nil
 }
 
 // chooseBus lets --listen and --data outrank TRESTLE_SERVER, which a shell that serves and calls will have set.
-func (s *serveCommand) chooseBus() error {
-	embeds := s.config.Listen != "" || s.config.DataDir != ""
+func (s *serveCommand) chooseBus() (err error) {
+	embeds := s.config.Listen != "" || s.config.DataDir != "" || s.config.Access != stack.Access{}
 	if embeds && s.flags.Changed("server") {
-		return usagef("--listen and --data are for the embedded server, and --server joins another")
+		return usagef("--listen, --data, --nats-config and --allow-anonymous are for the embedded server, and --server joins another")
 	}
 	if s.server != "" && !embeds {
 		s.config.Server = s.server
-		return nil
+		s.config.NATS, err = s.credentials.connection()
+		return err
 	}
 	s.config.Listen = cmp.Or(s.config.Listen, defaultAddress)
 	if _, _, err := net.SplitHostPort(s.config.Listen); err != nil {
 		return usagef("--listen takes HOST:PORT, got %q", s.config.Listen)
 	}
-	return nil
+	if s.config.NATS, err = s.credentials.identity(); err == nil {
+		s.config.Access.TLS, err = s.credentials.serverTLS()
+	}
+	return err
 }
 
 func (s *serveCommand) run(ctx context.Context, services []string) error {
@@ -105,7 +127,7 @@ func (s *serveCommand) run(ctx context.Context, services []string) error {
 		return err
 	}
 	logger := s.config.Logger
-	health, err := serveHealth(orVariable(s.health, healthVariable), logger)
+	health, err := serveHealth(s.health, logger)
 	if err != nil {
 		return err
 	}
@@ -114,6 +136,9 @@ func (s *serveCommand) run(ctx context.Context, services []string) error {
 	if err != nil && ctx.Err() != nil {
 		logger.Info("stopped before the services started")
 		return nil //nolint:nilerr // being told to stop is no failure
+	}
+	if status.CodeOf(err) == status.InvalidArgument {
+		return usageError{err}
 	}
 	if err != nil {
 		return err

@@ -2,17 +2,18 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
-	"fmt"
+	"errors"
 	"os"
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/stack"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
 const (
@@ -36,11 +37,23 @@ func (g *globals) open(ctx context.Context) (_ *session, err error) {
 	defer cancel()
 	s := &session{globals: g}
 	if g.server != "" {
-		s.Client, err = client.Connect(ctx, g.server)
+		s.Client, err = g.connect(ctx)
 	} else if s.stack, err = stack.Start(ctx, stack.Config{}); err == nil {
 		s.Client = s.stack.Client()
 	}
 	return s, err
+}
+
+func (g *globals) connect(ctx context.Context) (*client.Client, error) {
+	options, err := g.credentials.connection()
+	if err != nil {
+		return nil, err
+	}
+	return client.Connect(ctx, g.server, append(options, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+		if errors.Is(err, nats.ErrPermissionViolation) {
+			g.refused(err)
+		}
+	}))...)
 }
 
 // withServer does some quick work that makes no sense without a lasting deployment.
@@ -148,7 +161,7 @@ func (s *session) resolve(ctx context.Context, argument string, flags *loadFlags
 	if named, err := s.isName(ctx, argument, flags); named || err != nil {
 		return argument, err
 	}
-	s.temporary = fmt.Sprintf("temporary-%.12s", strings.ToLower(rand.Text()))
+	s.temporary = wire.TemporaryPrefix + wire.NewToken()[:12]
 	_, err := s.load(ctx, s.temporary, argument, flags)
 	return s.temporary, err
 }

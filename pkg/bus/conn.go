@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
 )
 
 // Config says how to join a bus.
@@ -27,9 +28,10 @@ type Config struct {
 	Options []nats.Option
 	// Name is the service's. It is the stage of the errors that the service reports.
 	Name string
-	// Tracer and Logger may be nil.
-	Tracer trace.Tracer
-	Logger *slog.Logger
+	// Tracer, Metrics and Logger may be nil.
+	Tracer  trace.Tracer
+	Metrics *telemetry.Metrics
+	Logger  *slog.Logger
 }
 
 // Conn is one connection, with everything that listens on it.
@@ -37,10 +39,13 @@ type Conn struct {
 	NATS      *nats.Conn
 	JetStream jetstream.JetStream
 	Logger    *slog.Logger
+	// Metrics is nil if they are off, and can be used even then.
+	Metrics *telemetry.Metrics
 
-	name   string
-	tracer trace.Tracer
-	lines  linePool
+	handling *telemetry.Timer
+	name     string
+	tracer   trace.Tracer
+	lines    linePool
 	// alive ends with Close, and every handler's context with it.
 	alive context.Context
 	kill  context.CancelFunc
@@ -51,6 +56,7 @@ type Conn struct {
 
 	mu          sync.Mutex
 	stoppers    []func()
+	tallies     []*tally
 	onReconnect []func()
 	running     map[string]context.CancelFunc // by reply subject
 }
@@ -64,7 +70,8 @@ func Connect(ctx context.Context, config Config) (*Conn, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		dialTime = min(dialTime, max(time.Until(deadline), time.Second/4)) // reconnections use it too
 	}
-	c := &Conn{name: config.Name, tracer: config.Tracer, Logger: config.Logger}
+	c := &Conn{name: config.Name, tracer: config.Tracer, Logger: config.Logger, Metrics: config.Metrics}
+	c.handling = c.Metrics.Timer("trestle.message.duration", "Time to handle a request or a queued message.", telemetry.Labels{"service", "endpoint"})
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}

@@ -40,7 +40,7 @@ func (c *Conn) maxMessage() int {
 func (c *Conn) send(message *nats.Msg, pending *sync.WaitGroup) (withdraw func(), err error) {
 	withdraw = func() {}
 	if body := message.Data; len(body) > c.maxMessage() {
-		token := wire.NewToken()
+		token := c.newOfferName()
 		if withdraw, err = c.offer(token, body, pending); err != nil {
 			return nil, translate(err)
 		}
@@ -104,8 +104,8 @@ func (c *Conn) wholeBody(ctx context.Context, message *nats.Msg) ([]byte, error)
 		return message.Data, nil
 	}
 	size, err := strconv.Atoi(headers.Get(wire.SizeHeader))
-	if err != nil || size < 0 || !wire.IsToken(token) {
-		return nil, status.Invalidf("%s must be one token of a subject, and %s a number of bytes", wire.PartsHeader, wire.SizeHeader)
+	if err != nil || size < 0 || !isOfferName(token) {
+		return nil, status.Invalidf("%s must be one or two tokens of a subject, and %s a number of bytes", wire.PartsHeader, wire.SizeHeader)
 	}
 	if int64(size) > maxBody {
 		return nil, status.Errorf(status.ResourceExhausted, "a body of %d bytes is larger than the limit of %d GiB", size, maxBody>>30)

@@ -100,6 +100,8 @@ type Worker struct {
 	Handle func(ctx context.Context, message *Message) error
 	// Fail records that a message is being dropped: its error is final, or it has been tried too often.
 	Fail func(ctx context.Context, message *Message, cause *status.Error) error
+
+	tally *tally
 }
 
 // Consume starts a worker, which runs until Drain or Close.
@@ -112,6 +114,7 @@ func (c *Conn) Consume(ctx context.Context, worker Worker) error {
 	if err != nil {
 		return err
 	}
+	worker.tally = c.newTally(worker.Name, consumer.CachedInfo().Config.FilterSubject, c.name)
 	taking, stop := context.WithCancel(c.alive)
 	c.onStop(stop)
 	slots := semaphore.NewWeighted(int64(worker.Limit))
@@ -197,6 +200,7 @@ func (c *Conn) process(taking context.Context, worker Worker, delivery jetstream
 		Subject: delivery.Subject(), Headers: telemetry.Headers(delivery.Headers()), Body: delivery.Data(),
 		Sequence: metadata.Sequence.Stream, Stored: metadata.Timestamp,
 	}
+	start := time.Now()
 	if metadata.NumDelivered > maxDeliveries {
 		err = status.Errorf(status.Internal, "the %s was stopped %d times while working on this", c.name, maxDeliveries)
 	} else {
@@ -205,6 +209,7 @@ func (c *Conn) process(taking context.Context, worker Worker, delivery jetstream
 			return err
 		})
 	}
+	worker.tally.add(ctx, message.Subject, start, err)
 	defer span.End(processing, err)
 
 	switch {

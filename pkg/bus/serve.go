@@ -53,6 +53,7 @@ type Endpoint struct {
 type pool struct {
 	Endpoint
 	conn         *Conn
+	tally        *tally
 	requests     chan *nats.Msg
 	stopped      chan struct{}
 	idle, inHand atomic.Int32
@@ -72,6 +73,7 @@ func (c *Conn) Serve(endpoint Endpoint) error {
 	}
 	p := &pool{Endpoint: endpoint, conn: c, requests: make(chan *nats.Msg, burst), stopped: make(chan struct{})}
 	queue := cmp.Or(endpoint.Queue, c.name)
+	p.tally = c.newTally(endpoint.Name, endpoint.Subject, queue)
 	if endpoint.RollCall != "" { // it outlasts a drain, for the sake of the requests in hand
 		if _, err := c.NATS.QueueSubscribe(endpoint.RollCall, queue, func(*nats.Msg) {}); err != nil {
 			return translate(err)
@@ -99,7 +101,7 @@ func (p *pool) work() {
 			return
 		}
 		// What has no reply subject is not a request: an answer on the same channel, or the work queue's echo.
-		if request.Reply == "" {
+		if !mayAnswer(request) {
 			continue
 		}
 		if p.idle.Add(-1) == 0 {
@@ -132,7 +134,7 @@ func (p *pool) next() *nats.Msg {
 }
 
 func (p *pool) answer(request *nats.Msg) {
-	c := p.conn
+	c, start := p.conn, time.Now()
 	ctx, processing := c.startProcessing(p.Name, request.Subject, request.Header)
 	message := &Message{Subject: request.Subject, Headers: telemetry.Headers(request.Header), Encoding: wire.EncodingOf(request.Data)}
 	if message.Headers.Get(wire.PulseHeader) != "" {
@@ -163,6 +165,7 @@ func (p *pool) answer(request *nats.Msg) {
 	if _, unsent := c.send(reply, &c.offers); unsent != nil {
 		c.Logger.Warn("could not answer", "subject", request.Subject, "error", unsent)
 	}
+	p.tally.add(ctx, request.Subject, start, err)
 	span.End(processing, err)
 }
 

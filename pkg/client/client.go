@@ -6,6 +6,7 @@ package client
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -13,7 +14,6 @@ import (
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
-	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
 // Client is a connection to a deployment. It is safe for concurrent use, and one serves a whole program.
@@ -26,7 +26,7 @@ type Client struct {
 
 // Connect joins the bus at a URL such as "nats://127.0.0.1:4222". The options are for credentials, TLS and the like.
 func Connect(ctx context.Context, url string, options ...nats.Option) (*Client, error) {
-	options = append([]nats.Option{nats.CustomInboxPrefix(wire.InboxPrefix)}, options...)
+	options = append(slices.Clone(options), bus.OwnInbox)
 	conn, err := bus.Connect(ctx, bus.Config{URL: url, Options: options, Name: "client"})
 	if err != nil {
 		return nil, typed(err)

@@ -33,7 +33,8 @@ func (s *Stack) startReplica(ctx context.Context, service Service) (err error) {
 	var complain sync.Once
 	err = bus.Retry(ctx, 0, func() error {
 		r.conn, err = bus.Connect(ctx, bus.Config{
-			URL: s.config.Server, Options: s.config.NATS, Name: string(service), Logger: logger, Tracer: s.tracing.Tracer(string(service), id),
+			URL: s.config.Server, Options: s.config.NATS, Name: string(service),
+			Logger: logger, Metrics: s.metrics, Tracer: s.tracing.Tracer(string(service), id),
 		})
 		if err != nil {
 			complain.Do(func() { logger.Warn("waiting for the bus", "error", err) })
@@ -49,6 +50,9 @@ func (s *Stack) startReplica(ctx context.Context, service Service) (err error) {
 		return err
 	}
 	if err := r.run(ctx, service, id, &s.config); err != nil {
+		return err
+	}
+	if err := r.conn.Announce(id, s.metadata(service)); err != nil {
 		return err
 	}
 	return bus.Retry(ctx, 0, func() error { return r.conn.Ping(ctx) })

@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -23,16 +24,22 @@ const (
 )
 
 // startServer runs a NATS server in this process. Without a data folder it keeps everything in memory.
-func startServer(listen, dataDir string, logger *slog.Logger) (*server.Server, error) {
-	options := &server.Options{
-		ServerName: "trestle", NoSigs: true, DontListen: listen == "", MaxPayload: maxPayload, MaxPending: 8 * maxPayload,
-		JetStream: true, DisableJetStreamBanner: true, StoreDir: dataDir, SyncAlways: dataDir != "",
+func startServer(config *Config) (*server.Server, error) {
+	listen, dataDir := config.Listen, config.DataDir
+	options, err := config.Access.serverOptions(config.NATS)
+	if err != nil {
+		return nil, err
 	}
-	var err error
+	options.ServerName, options.NoSigs, options.DontListen = "trestle", true, listen == ""
+	options.MaxPayload, options.MaxPending = cmp.Or(options.MaxPayload, maxPayload), cmp.Or(options.MaxPending, 8*maxPayload)
+	options.JetStream, options.DisableJetStreamBanner, options.StoreDir, options.SyncAlways = true, true, dataDir, dataDir != ""
 	if listen != "" {
 		if options.Host, options.Port, err = parseAddress(listen); err != nil {
 			return nil, err
 		}
+	}
+	if err := config.Access.checkExposure(options); err != nil {
+		return nil, err
 	}
 	if dataDir == "" {
 		if options.StoreDir, err = scratchFolder(); err != nil {
@@ -44,7 +51,7 @@ func startServer(listen, dataDir string, logger *slog.Logger) (*server.Server, e
 	if err != nil {
 		return nil, status.Invalidf("cannot set up the bus: %w", err)
 	}
-	log := &serverLog{logger: logger.With("service", "nats")}
+	log := &serverLog{logger: config.Logger.With("service", "nats")}
 	embedded.SetLoggerV2(log, false, false, false)
 	embedded.Start()
 	for start := time.Now(); !embedded.ReadyForConnections(time.Microsecond) || log.failure() != nil; time.Sleep(200 * time.Microsecond) {

@@ -55,12 +55,16 @@ type Config struct {
 
 	// Server is the URL of a NATS server with JetStream to join. Without one, the stack embeds its own.
 	Server string
-	// NATS holds options for the connections to Server, such as credentials.
+	// NATS holds options for the services' connections, such as credentials.
 	NATS []nats.Option
 	// Listen is the HOST:PORT on which the embedded server accepts other processes; port 0 picks a free one.
 	Listen string
 	// DataDir is where the embedded server keeps models across restarts. Without one they are kept in memory.
 	DataDir string
+	// Access guards the embedded server, which will not listen beyond loopback without authentication.
+	Access Access
+	// AppendOnlyUploads keeps clients that may upload files from erasing any. NATS's own Object Store clients can then no longer upload.
+	AppendOnlyUploads bool
 
 	// Replicas is how many servers of a NATS cluster hold each stream that the stack has to create. The default is 1.
 	Replicas int
@@ -72,6 +76,8 @@ type Config struct {
 	// SnapshotInterval is the longest that a write to a model's state waits to be stored. The default is 30 seconds.
 	SnapshotInterval time.Duration
 
+	// Metrics turns on the measurements that Stack.Metrics serves.
+	Metrics bool
 	// Logger hears of failures that no caller is told of. The default discards them.
 	Logger *slog.Logger
 }
@@ -94,8 +100,8 @@ func (c *Config) check() error {
 	if c.CollectAfter < 0 || c.ModelMemory < 0 {
 		return status.Invalidf("the time before collection and the memory for models cannot be negative, got %v and %d", c.CollectAfter, c.ModelMemory)
 	}
-	if c.Server != "" && (c.Listen != "" || c.DataDir != "") {
-		return status.Invalidf("a stack that joins a server has none of its own to give an address or a data folder")
+	if c.Server != "" && (c.Listen != "" || c.DataDir != "" || c.Access != Access{}) {
+		return status.Invalidf("a stack that joins a server has none of its own to give an address, a data folder or rules of access")
 	}
 	return nil
 }
@@ -105,6 +111,7 @@ type Stack struct {
 	config   Config
 	server   *server.Server
 	tracing  *telemetry.Tracing
+	metrics  *telemetry.Metrics
 	replicas []*replica
 	client   *client.Client
 
@@ -135,21 +142,28 @@ func (s *Stack) start(ctx context.Context) (err error) {
 	if s.tracing, err = telemetry.FromEnvironment(ctx, config.Logger); err != nil {
 		return err
 	}
-	if config.Server == "" {
-		if s.server, err = startServer(config.Listen, config.DataDir, config.Logger); err != nil {
+	if config.Metrics {
+		if s.metrics, err = telemetry.NewMetrics(); err != nil {
 			return err
 		}
-		config.NATS = []nats.Option{
-			nats.InProcessServer(s.server),
-			// A write to the pipe is only a copy, so it needs no deadline and gains nothing from waiting for others.
-			nats.FlusherTimeout(0), nats.WriteBufferSize(1),
+	}
+	if config.Server == "" {
+		if s.server, err = startServer(config); err != nil {
+			return err
 		}
+		config.NATS = inProcess(s.server, config.NATS)
 	}
 	for _, service := range Services() {
 		if len(config.Services) == 0 || slices.Contains(config.Services, service) {
 			if err := s.startReplica(ctx, service); err != nil {
 				return err
 			}
+		}
+	}
+	s.measureBacklog(s.replicas[0].conn)
+	if config.AppendOnlyUploads {
+		if err := s.replicas[0].store.ForbidRollups(ctx); err != nil {
+			return err
 		}
 	}
 	s.client, err = client.Connect(ctx, config.Server, config.NATS...)

@@ -10,12 +10,14 @@ import (
 	"runtime/debug"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/trestle-ml/trestle/internal/codec"
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
@@ -84,7 +86,21 @@ func (s *Store) Cached(ctx context.Context, request wire.Message) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
-	return s.cached(ctx, key)
+	start, result := time.Now(), "hit"
+	value, err := s.cached(ctx, key)
+	if value == nil {
+		result = "miss"
+	}
+	s.lookups.Record(start, telemetry.Labels{kindOf(request), result}, err)
+	return value, err
+}
+
+// kindOf names what a request makes, for metrics.
+func kindOf(request wire.Message) string {
+	if _, isPlan := request.(*wire.PlanRequest); isPlan {
+		return "plan"
+	}
+	return "program"
 }
 
 func (s *Store) cached(ctx context.Context, key string) ([]byte, error) {
@@ -117,7 +133,9 @@ func (s *Store) Once(ctx context.Context, request wire.Message, produce func() (
 	if value, err = s.cached(ctx, key); value != nil || err != nil {
 		return value, err
 	}
-	if value, err = produce(); err != nil {
+	start := time.Now()
+	value, err = produce()
+	if s.builds.Record(start, telemetry.Labels{kindOf(request)}, err); err != nil {
 		return nil, err
 	}
 	if err := s.cache.put(ctx, key, codec.Hash(value), value); err != nil {

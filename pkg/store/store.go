@@ -15,6 +15,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
@@ -51,13 +52,15 @@ type Store struct {
 	conn      *bus.Conn
 	catalogue jetstream.KeyValue
 	// records is the catalogue's stream.
-	records   stream
-	leases    jetstream.KeyValue
-	chunks    *chunkReader
-	artefacts shelf
-	cache     shelf
-	blobs     recent[string, *blobIndex]
-	bytesRead atomic.Int64
+	records stream
+	leases  jetstream.KeyValue
+	chunks  *chunkReader
+	// lookups times the cache, and builds what it did not hold.
+	lookups, builds *telemetry.Timer
+	artefacts       shelf
+	cache           shelf
+	blobs           recent[string, *blobIndex]
+	bytesRead       atomic.Int64
 }
 
 // Create makes every stream and bucket that is missing. The catalogue comes last, so that whoever
@@ -128,6 +131,8 @@ func Open(ctx context.Context, conn *bus.Conn) (*Store, error) {
 		conn: conn, chunks: &chunkReader{},
 		artefacts: shelf{conn: conn, prefix: artefactsPrefix}, cache: shelf{conn: conn, prefix: cachePrefix},
 	}
+	s.lookups = conn.Metrics.Timer("trestle.cache.duration", "Time to look for a stored plan or program.", telemetry.Labels{"kind", "result"})
+	s.builds = conn.Metrics.Timer("trestle.compile.duration", "Time to make a plan or a program.", telemetry.Labels{"kind"})
 	s.blobs.limit, s.chunks.recent.limit = recentBlobs, recentChunks
 	open := func(ctx context.Context, name string) (stream, error) { return openStream(ctx, js, name) }
 	for _, step := range []func(context.Context) error{

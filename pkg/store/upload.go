@@ -50,7 +50,6 @@ func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err er
 		return "", err
 	}
 	meta := nats.NewMsg(metaSubject(info.Name))
-	meta.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
 	if meta.Data, err = json.Marshal(info); err != nil {
 		return "", err
 	}
@@ -125,6 +124,20 @@ func acknowledged(ctx context.Context, sent jetstream.PubAckFuture) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
+	})
+}
+
+// ForbidRollups stops those who may upload from erasing the bucket with a Nats-Rollup header. The Put of NATS's
+// own libraries sends that header, and so stops working.
+func (s *Store) ForbidRollups(ctx context.Context) error {
+	config := s.chunks.stream.CachedInfo().Config
+	if !config.AllowRollup {
+		return nil
+	}
+	config.AllowRollup = false
+	return bus.Do(ctx, func(ctx context.Context) error {
+		_, err := s.conn.JetStream.UpdateStream(ctx, config)
+		return err
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"testing"
+	"time"
 )
 
 func TestTraceparentIsReadInAnyCase(t *testing.T) {
@@ -44,5 +45,17 @@ func TestTheEnvironmentDecides(t *testing.T) {
 		if t.Setenv("OTEL_SERVICE_NAME", chosen); serviceName("lowerer") != want {
 			t.Errorf("OTEL_SERVICE_NAME=%s gave %q, want %q", chosen, serviceName("lowerer"), want)
 		}
+	}
+}
+
+func BenchmarkTimer(b *testing.B) {
+	metrics, err := NewMetrics()
+	if err != nil {
+		b.Fatal(err)
+	}
+	timer := metrics.Timer("bench", "", Labels{"model", "signature"})
+	b.ReportAllocs()
+	for start := time.Now(); b.Loop(); {
+		timer.Record(start, Labels{"m", "serving_default"}, nil)
 	}
 }

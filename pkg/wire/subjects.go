@@ -106,6 +106,9 @@ func NewToken() string { return strings.ToLower(rand.Text()) }
 // IsToken reports whether text from outside can stand as one token of a subject.
 func IsToken(text string) bool { return text != "" && len(text) <= 64 && Escape(text) == text }
 
+// TemporaryPrefix starts the name of a model that is loaded for just one command.
+const TemporaryPrefix = "temporary-"
+
 // maxNameBytes keeps an escaped name well inside the server's 4 kB control line.
 const maxNameBytes = 255
 

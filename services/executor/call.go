@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
@@ -14,6 +15,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/interp"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
@@ -50,7 +52,24 @@ func (e *Executor) answerCall(ctx context.Context, name string, body []byte) (*w
 		s.SetAttributes(attribute.String("trestle.model", name), attribute.Int("trestle.version", version.Number),
 			attribute.String("trestle.signature", call.Signature))
 	}
-	return e.call(ctx, model, version, call)
+	start := time.Now()
+	result, err := e.call(ctx, model, version, call)
+	if e.latency != nil {
+		e.latency.Record(start, callLabels(name, call, err), err)
+	}
+	return result, err
+}
+
+// callLabels leaves out the names that would make a new series each time: a temporary model's, and the signature of a
+// failed call, which may be anything.
+func callLabels(model string, call *wire.Call, err error) telemetry.Labels {
+	if strings.HasPrefix(model, wire.TemporaryPrefix) {
+		model = wire.TemporaryPrefix + "*"
+	}
+	if err != nil {
+		return telemetry.Labels{model}
+	}
+	return telemetry.Labels{model, call.Signature}
 }
 
 func callable(name string, model *wire.Model, number int) (*wire.Version, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/interp"
 	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
@@ -47,6 +48,7 @@ type Executor struct {
 	view     *store.View
 	pipeline *pipeline
 	runtime  *interp.Runtime
+	latency  *telemetry.Timer
 	// slots holds a token for each running call.
 	slots chan struct{}
 	// background counts the instances that are loading.
@@ -69,6 +71,7 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (
 		slots:    make(chan struct{}, callsPerCore*runtime.GOMAXPROCS(0)),
 	}
 	e.runtime = e.newRuntime(e.pipeline)
+	e.latency = conn.Metrics.Timer("trestle.call.duration", "Time that an executor takes to run a call.", telemetry.Labels{"model", "signature"})
 	if config.HostWork {
 		err = conn.Serve(bus.Endpoint{
 			Name: "host compute", Subject: wire.Channels(wire.Host), RollCall: wire.RollCall(wire.Host), Limit: callLimit, Handle: e.answerHost,
