@@ -66,7 +66,13 @@ type Version struct {
 }
 
 // Artefacts returns the keys of the artefacts that the version keeps from the collector. Some may be empty.
-func (v *Version) Artefacts() []string { return []string{v.Graph, v.Manifest, v.Call, v.Result} }
+func (v *Version) Artefacts() []string {
+	keys := []string{v.Graph, v.Manifest, v.Call, v.Result}
+	if v.Snapshot != nil {
+		keys = append(keys, v.Snapshot.Key)
+	}
+	return keys
+}
 
 // keptVersions bounds a record. The serving version and those still loading are kept beyond it.
 const keptVersions = 10

@@ -75,6 +75,7 @@ func (e *Executor) applyOnce(ctx context.Context, in *instance, id string, run f
 		}
 		return shallowCopy(earlier.result), earlier.err
 	}
+	in.privatelyWritten.Store(in.version.PerReplica)
 	result, err := run()
 	if in.writes++; id != "" {
 		in.applied.remember(id, shallowCopy(result), err)

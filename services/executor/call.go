@@ -113,7 +113,7 @@ func (e *Executor) attempt(ctx context.Context, model *wire.Model, version *wire
 	if err != nil {
 		return nil, err
 	}
-	if !r.repeatable() && bus.Repeated(ctx) {
+	if !r.repeatable(version, call) && bus.Repeated(ctx) {
 		return nil, bus.ErrUnrepeatable
 	}
 	feeds := make([]*tensor.Tensor, len(r.inputs))
@@ -123,18 +123,20 @@ func (e *Executor) attempt(ctx context.Context, model *wire.Model, version *wire
 		}
 	}
 	run := func() (*wire.Result, error) { return e.run(ctx, in, r, feeds, call.Profile) }
-	switch {
-	case version.PerReplica && r.plan.Writes:
-		in.privatelyWritten.Store(true)
-		return e.applyOnce(ctx, in, call.ID, run)
-	case r.plan.Writes:
-		return e.withState(ctx, in, version, call, watch, func() (*wire.Result, error) { return e.applyOnce(ctx, in, call.ID, run) })
-	case r.plan.Reads && version.IsWritten():
-		return e.withState(ctx, in, version, call, watch, run)
+	if r.plan.Writes {
+		compute := run
+		run = func() (*wire.Result, error) { return e.applyOnce(ctx, in, call.ID, compute) }
 	}
-	result, err := run()
-	if err == nil && r.repeatable() && !r.plan.Replicated {
-		in.latest[r.latest].Store(call)
+	if version.PerReplica || !r.plan.Writes && (!r.plan.Reads || !version.IsWritten()) {
+		result, err := run()
+		if err == nil && r.isHarmless() && !r.plan.Replicated {
+			in.latest[r.latest].Store(call)
+		}
+		return result, err
+	}
+	result, err := e.withState(ctx, in, version, call, watch, run)
+	if r.plan.External && errors.Is(err, errMovedMidway) {
+		return nil, status.Errorf(status.Unavailable, "the owner of the model's state was lost during the call, whose stateful worker ops may have run")
 	}
 	return result, err
 }

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -26,8 +29,12 @@ const (
 	ownerPatience = 50 * time.Millisecond
 )
 
-// errMoved says that a call was not applied, as the state's owner is changing. It must be routed again.
-var errMoved = errors.New("the state is changing hands")
+var (
+	// errMoved says that the state's owner is changing, so a call must be routed again.
+	errMoved = errors.New("the state is changing hands")
+	// errMovedMidway is errMoved for a call that the former owner may have run.
+	errMovedMidway = fmt.Errorf("%w, and the call may have been run", errMoved)
+)
 
 func ownerPrefix(id string) string { return wire.OwnerPrefix + id + "." }
 
@@ -88,6 +95,9 @@ func (e *Executor) withState(ctx context.Context, in *instance, version *wire.Ve
 	result, err := here()
 	// An owner that was frozen while it worked may have been replaced, and then what it did counts for nothing.
 	record, holdErr := e.hold(ctx, in, nil)
+	if errors.Is(holdErr, errMoved) {
+		return nil, errMovedMidway
+	}
 	if err = cmp.Or(holdErr, err); err != nil {
 		return nil, err
 	}
@@ -101,10 +111,14 @@ func (e *Executor) forward(ctx context.Context, name string, version *wire.Versi
 	result := new(wire.Result)
 	request := bus.Request{Subject: ownerPrefix(version.Owner) + wire.Escape(name), Listener: "owner of the model's state", Patience: ownerPatience}
 	err := e.conn.Ask(ctx, request, call, result)
-	if failure := status.From(err); failure != nil && failure.Code == status.Unavailable && failure.Stage == "" {
-		return nil, errMoved // the failure is not the owner's answer, but the lack of one
+	switch failure := status.From(err); {
+	case errors.Is(err, nats.ErrNoResponders):
+		return nil, errMoved
+	case failure != nil && failure.Code == status.Unavailable && failure.Stage == "":
+		return nil, errMovedMidway // the failure is not the owner's answer, but the lack of one
+	default:
+		return result, err
 	}
-	return result, err
 }
 
 // hold makes sure that the instance has the state under a live lease. If it has not claimed the state yet, it does so, provided that the record is still as seen.

@@ -23,8 +23,13 @@ type route struct {
 	latest int
 }
 
-// repeatable reports whether running a call twice does no harm.
-func (r *route) repeatable() bool { return !r.plan.Writes && !r.plan.External }
+// isHarmless reports whether running a call changes nothing, here or in a worker.
+func (r *route) isHarmless() bool { return !r.plan.Writes && !r.plan.External }
+
+// repeatable reports whether sending a call twice does no harm. The one owner of a state knows a call again by its id.
+func (r *route) repeatable(version *wire.Version, call *wire.Call) bool {
+	return r.isHarmless() || !r.plan.External && call.ID != "" && !version.PerReplica
+}
 
 func (e *Executor) route(ctx context.Context, in *instance, call *wire.Call) (*route, error) {
 	inputs := make([]string, 0, 8)

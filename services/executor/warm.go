@@ -80,7 +80,7 @@ func (e *Executor) answerWarm(ctx context.Context, message *bus.Message) (wire.A
 	defer in.release()
 	for i := range calls {
 		// The version may take other inputs than the last, so a call that fails says nothing against it.
-		if r, err := e.route(ctx, in, &calls[i]); err == nil && r.repeatable() {
+		if r, err := e.route(ctx, in, &calls[i]); err == nil && r.isHarmless() {
 			_, _ = e.call(ctx, model, version, &calls[i])
 		}
 	}
