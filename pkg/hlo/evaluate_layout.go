@@ -44,20 +44,58 @@ func indexValues(t *tensor.Tensor) []int {
 	return values
 }
 
-// rearrange builds v by asking, for each index of the result, which index of x it comes from.
+// rowsOf returns the shape of a tensor's rows, which lie along its last axis, and their length.
+func rowsOf(shape tensor.Shape) (rows tensor.Shape, length int) {
+	if len(shape) == 0 {
+		return shape, 1
+	}
+	last := len(shape) - 1
+	return append(shape[:last:last], min(shape[last], 1)), shape[last]
+}
+
+// rearrange builds v by asking, for an index of the result, which index of x it comes from. Along a row the answers
+// are evenly spaced, so it asks for only the first two: host ops on strings run here, and some have long rows.
 func rearrange(v *Value, x *tensor.Tensor, source func(index, from []int)) *tensor.Tensor {
 	result, strides, from := tensor.New(v.DType, v.Shape), x.Shape().Strides(), make([]int, x.Rank())
-	for position, index := range indices(v.Shape) {
+	rows, length := rowsOf(v.Shape)
+	for row, index := range indices(rows) {
 		source(index, from)
-		tensor.Copy(result, position, x, offset(from, strides), 1)
+		start, step := offset(from, strides), 1
+		if length > 1 {
+			index[len(index)-1] = 1
+			source(index, from)
+			index[len(index)-1], step = 0, offset(from, strides)-start
+		}
+		copyRow(result, row*length, x, start, step, length)
 	}
 	return result
+}
+
+// copyRow fills a run of result with the elements of x that lie step apart.
+func copyRow(result *tensor.Tensor, to int, x *tensor.Tensor, from, step, length int) {
+	switch step {
+	case 1:
+		tensor.Copy(result, to, x, from, length)
+	case 0:
+		tensor.Copy(result, to, x, from, 1)
+		for filled := 1; filled < length; filled *= 2 {
+			tensor.Copy(result, to+filled, result, to, min(filled, length-filled))
+		}
+	default:
+		for i := range length {
+			tensor.Copy(result, to+i, x, from+i*step, 1)
+		}
+	}
 }
 
 // place writes part into whole, starting at low and step apart. Elements that fall outside are dropped.
 func place(whole, part *tensor.Tensor, low, step []int) {
 	strides := whole.Shape().Strides()
-	for position, index := range indices(part.Shape()) {
+	runs, length := part.Shape(), 1
+	if last := part.Rank() - 1; last >= 0 && step[last] == 1 && low[last] >= 0 && low[last]+runs[last] <= whole.Shape()[last] {
+		runs, length = rowsOf(runs)
+	}
+	for run, index := range indices(runs) {
 		to, inside := 0, true
 		for axis, i := range index {
 			at := low[axis] + i*step[axis]
@@ -65,7 +103,7 @@ func place(whole, part *tensor.Tensor, low, step []int) {
 			to += at * strides[axis]
 		}
 		if inside {
-			tensor.Copy(whole, to, part, position, 1)
+			tensor.Copy(whole, to, part, run*length, length)
 		}
 	}
 }
