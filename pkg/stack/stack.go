@@ -19,6 +19,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/telemetry"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
@@ -114,6 +115,7 @@ type Stack struct {
 	metrics  *telemetry.Metrics
 	replicas []*replica
 	client   *client.Client
+	handover store.Handover
 
 	draining chan struct{}
 	drain    sync.Once
@@ -152,6 +154,11 @@ func (s *Stack) start(ctx context.Context) (err error) {
 			return err
 		}
 		config.NATS = inProcess(s.server, config.NATS)
+	}
+	// With a data folder, weights are meant to stay out of memory.
+	if s.server != nil && config.DataDir == "" {
+		s.handover.InProcessConnProvider = s.server
+		config.NATS = append(config.NATS, nats.InProcessServer(&s.handover))
 	}
 	for _, service := range Services() {
 		if len(config.Services) == 0 || slices.Contains(config.Services, service) {
@@ -227,6 +234,7 @@ func (s *Stack) stop() (err error) {
 		s.server.Shutdown()
 		s.server.WaitForShutdown()
 	}
+	s.handover.Close()
 	s.tracing.Close()
 	return err
 }

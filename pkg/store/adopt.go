@@ -32,6 +32,8 @@ type Object struct {
 	index blobIndex
 	// digest is nil if the store has a verified copy, which is then read instead.
 	digest hash.Hash
+	// sentFromHere is set if this process has hashed and indexed the object while sending it.
+	sentFromHere bool
 	// replaces is the sequence number of an index for this hash that is of no use, if the store has one.
 	replaces uint64
 }
@@ -54,6 +56,7 @@ func (s *Store) OpenObject(ctx context.Context, name string) (*Object, error) {
 		o.index, o.Size = *known, known.size()
 	default:
 		o.index.Name, o.index.Object, o.digest = name, info.NUID, sha256.New()
+		o.sentFromHere = s.chunks.handover.index(&o.index, claimed, o.Size)
 	}
 	return o, nil
 }
@@ -138,7 +141,7 @@ func (o *Object) indexUpTo(end int64) error {
 func (o *Object) Verify() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.digest == nil {
+	if o.digest == nil || o.sentFromHere {
 		return nil
 	}
 	if err := o.indexUpTo(o.Size); err != nil {

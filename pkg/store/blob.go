@@ -129,6 +129,8 @@ var errFileGone = status.Errorf(status.DataLoss, "a stored file of the model is 
 type chunkReader struct {
 	stream stream
 	recent recent[chunkID, []byte]
+	// handover is nil unless the server is in this process.
+	handover *Handover
 }
 
 type chunkID struct {
@@ -142,7 +144,7 @@ func (r *chunkReader) read(ctx context.Context, index *blobIndex, offset int64, 
 	if offset < 0 || end < offset || end > index.size() {
 		return status.Invalidf("bytes %d to %d lie outside a file of %d bytes", offset, end, index.size())
 	}
-	if len(into) == 0 {
+	if len(into) == 0 || r.handover.read(index.Object, offset, into) {
 		return nil
 	}
 	copyChunk := func(ctx context.Context, i int) error {

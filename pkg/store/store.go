@@ -134,6 +134,7 @@ func Open(ctx context.Context, conn *bus.Conn) (*Store, error) {
 	s.lookups = conn.Metrics.Timer("trestle.cache.duration", "Time to look for a stored plan or program.", telemetry.Labels{"kind", "result"})
 	s.builds = conn.Metrics.Timer("trestle.compile.duration", "Time to make a plan or a program.", telemetry.Labels{"kind"})
 	s.blobs.limit, s.chunks.recent.limit = recentBlobs, recentChunks
+	s.chunks.handover, _ = conn.NATS.Opts.InProcessServer.(*Handover)
 	open := func(ctx context.Context, name string) (stream, error) { return openStream(ctx, js, name) }
 	for _, step := range []func(context.Context) error{
 		opening(js.KeyValue, catalogueBucket, &s.catalogue),

@@ -4,10 +4,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"hash"
 	"io"
 	"math"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -41,12 +44,16 @@ func metaSubject(name string) string {
 func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err error) {
 	info := jetstream.ObjectInfo{Bucket: uploadsBucket, NUID: wire.NewToken()}
 	info.Name, info.Opts = info.NUID, &jetstream.ObjectMetaOptions{ChunkSize: uint32(s.conn.PartSize())}
+	kept, digest := s.chunks.handover.begin(), sha256.New()
 	defer func() {
 		if err != nil {
+			kept.free()
 			s.discard(info.Name, info.NUID)
+		} else {
+			kept.keep(info.NUID, hex.EncodeToString(digest.Sum(nil)))
 		}
 	}()
-	if err := s.sendChunks(ctx, file, &info); err != nil {
+	if err := s.sendChunks(ctx, file, &info, digest, kept); err != nil {
 		return "", err
 	}
 	meta := nats.NewMsg(metaSubject(info.Name))
@@ -60,24 +67,25 @@ func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err er
 }
 
 // sendChunks publishes a file's contents, and fills in its size and digest.
-func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.ObjectInfo) error {
-	hash, chunk := sha256.New(), make([]byte, info.Opts.ChunkSize)
+func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.ObjectInfo, digest hash.Hash, kept *uploadCopy) error {
+	buffer := make([]byte, info.Opts.ChunkSize)
 	var unacknowledged []jetstream.PubAckFuture
 	defer func() { // after a failure, chunks that are still on their way would outlive the clean-up
 		ctx, cancel := context.WithTimeout(s.conn.Context(), bus.Patience)
 		defer cancel()
 		for _, sent := range unacknowledged {
-			_ = acknowledged(ctx, sent)
+			_ = acknowledged(ctx, sent, nil)
 		}
 	}()
 	for ended := false; !ended || len(unacknowledged) > 0; {
 		if ended || len(unacknowledged) == uploadWindow {
-			err := acknowledged(ctx, unacknowledged[0])
+			err := acknowledged(ctx, unacknowledged[0], kept)
 			if unacknowledged = unacknowledged[1:]; err != nil {
 				return err
 			}
 			continue
 		}
+		chunk := kept.room(buffer)
 		size, err := fill(file, chunk)
 		if ended = errors.Is(err, io.EOF); err != nil && !ended {
 			return err
@@ -85,6 +93,8 @@ func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.
 		if size == 0 {
 			continue
 		}
+		var hashing sync.WaitGroup // it takes about as long as sending
+		hashing.Go(func() { digest.Write(chunk[:size]) })
 		err = bus.Try(ctx, func(context.Context) error {
 			// The library must not send the chunk again, as by then the buffer holds the next.
 			sent, err := s.conn.JetStream.PublishAsync(chunkSubject(info.NUID), chunk[:size], jetstream.WithRetryAttempts(0))
@@ -93,14 +103,15 @@ func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.
 			}
 			return err
 		})
+		hashing.Wait()
 		if err != nil {
 			return err
 		}
-		hash.Write(chunk[:size])
+		kept.sent(size)
 		info.Size += uint64(size)
 		info.Chunks++
 	}
-	info.Digest = jetstream.GetObjectDigestValue(hash)
+	info.Digest = jetstream.GetObjectDigestValue(digest)
 	return nil
 }
 
@@ -114,10 +125,11 @@ func fill(file io.Reader, chunk []byte) (size int, err error) {
 	return size, err
 }
 
-func acknowledged(ctx context.Context, sent jetstream.PubAckFuture) error {
+func acknowledged(ctx context.Context, sent jetstream.PubAckFuture, kept *uploadCopy) error {
 	return bus.Try(ctx, func(ctx context.Context) error {
 		select {
-		case <-sent.Ok():
+		case ack := <-sent.Ok():
+			kept.stored(ack.Sequence)
 			return nil
 		case err := <-sent.Err():
 			return err
