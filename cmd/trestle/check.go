@@ -75,7 +75,7 @@ func (c *checkCommand) check(ctx context.Context, path string, call client.Call)
 	if err != nil {
 		return nil, err
 	}
-	manifest, request := &wire.Manifest{}, &wire.Call{Signature: call.Signature, Fetches: call.Fetches, Targets: call.Targets}
+	manifest, request := &wire.Manifest{}, &wire.Call{Signature: call.Signature, Fetches: call.Fetches, Targets: call.Targets, Grad: call.Grad, Wrt: call.Wrt}
 	for i := range g.Signatures {
 		manifest.Signatures = append(manifest.Signatures, wire.SignatureOf(&g.Signatures[i]))
 	}
