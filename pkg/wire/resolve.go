@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -72,8 +73,9 @@ func resolveInputs(signature *Signature, names []string) (feeds []Endpoint, give
 		declared = signature.Inputs
 	}
 	callerNames, fed := map[string]string{}, map[string]string{}
+	endpointFor := endpointFinder(declared)
 	for _, name := range names {
-		feed := endpointFor(declared, name)
+		feed := endpointFor(name)
 		if other, twice := fed[feed.Tensor]; twice {
 			return nil, nil, status.Invalidf("inputs %q and %q both feed the tensor %q", other, name, feed.Tensor)
 		}
@@ -87,17 +89,16 @@ func resolveInputs(signature *Signature, names []string) (feeds []Endpoint, give
 	return feeds, given, nil
 }
 
-func endpointFor(declared []Endpoint, name string) Endpoint {
-	tensor := graph.ParsePort(name).String()
-	for _, matches := range []func(Endpoint) bool{
-		func(e Endpoint) bool { return e.Name == name },
-		func(e Endpoint) bool { return e.Tensor == tensor },
-	} {
-		if i := slices.IndexFunc(declared, matches); i >= 0 {
-			return declared[i]
-		}
+// endpointFinder returns a function that takes a name as that of the first declared endpoint which has it, or else as a tensor's.
+func endpointFinder(declared []Endpoint) func(name string) Endpoint {
+	byName, byTensor := map[string]*Endpoint{}, map[string]*Endpoint{}
+	for i := range slices.Backward(declared) {
+		byName[declared[i].Name], byTensor[declared[i].Tensor] = &declared[i], &declared[i]
 	}
-	return Endpoint{Name: name, Tensor: tensor, UnknownRank: true}
+	return func(name string) Endpoint {
+		tensor := graph.ParsePort(name).String()
+		return *cmp.Or(byName[name], byTensor[tensor], &Endpoint{Name: name, Tensor: tensor, UnknownRank: true})
+	}
 }
 
 // fetchesOf names each fetch as it was typed. Only a call that names its signature can fetch by that signature's names.
@@ -106,8 +107,9 @@ func fetchesOf(signature *Signature, call *Call) []Endpoint {
 	if call.Signature != "" {
 		declared = signature.Outputs
 	}
+	endpointFor := endpointFinder(declared)
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(call.Fetches))) {
-		fetch := endpointFor(declared, name)
+		fetch := endpointFor(name)
 		fetch.Name = name
 		fetches = append(fetches, fetch)
 	}
@@ -122,14 +124,16 @@ func (s *Signature) addGradients(signature *Signature, call *Call) error {
 	if signature == nil {
 		signature = &Signature{}
 	}
+	outputFirst := endpointFinder(slices.Concat(signature.Outputs, signature.Inputs))
+	inputFirst := endpointFinder(slices.Concat(signature.Inputs, signature.Outputs))
 	for _, name := range call.Grad {
-		s.Objectives = append(s.Objectives, endpointFor(slices.Concat(signature.Outputs, signature.Inputs), name).Tensor)
+		s.Objectives = append(s.Objectives, outputFirst(name).Tensor)
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(call.Wrt))) {
 		if slices.Contains(call.Fetches, name) {
 			return status.Invalidf("%q would name both a fetch and a gradient", name).WithHint("write one of them as node:k and the other as node")
 		}
-		x := endpointFor(slices.Concat(signature.Inputs, signature.Outputs), name)
+		x := inputFirst(name)
 		s.Outputs = append(s.Outputs, Endpoint{Name: name, Tensor: x.Tensor, UnknownRank: true, Gradient: true})
 	}
 	return nil
