@@ -33,6 +33,12 @@ func newSplit(t *testing.T) *split {
 
 func (s *server) address() string { return strings.TrimPrefix(s.url, "--server=") }
 
+// freeze returns once the process has stopped, which the signal alone does not promise.
+func (s *server) freeze(t *testing.T) {
+	bustest.Check(t, s.process.Process.Signal(syscall.SIGSTOP))
+	bustest.Must(syscall.Wait4(s.process.Process.Pid, nil, syscall.WUNTRACED, nil))(t)
+}
+
 func (s *split) addHost() *server { return serve(s.t, "executor", "--role=host", s.url) }
 
 // killDuring makes a call that reaches the only host executor, and kills that before it can answer, just after meanwhile has run.
@@ -42,8 +48,7 @@ func (s *split) killDuring(host *server, call client.Call, meanwhile func()) err
 	defer monitor.Close()
 	exchanges := bustest.Must(monitor.SubscribeSync("trestle.host_compute.host.>"))(t)
 	bustest.Check(t, monitor.Flush())
-	bustest.Check(t, host.process.Process.Signal(syscall.SIGSTOP))
-	bustest.Must(syscall.Wait4(host.process.Process.Pid, nil, syscall.WUNTRACED, nil))(t)
+	host.freeze(t)
 
 	var calling errgroup.Group
 	calling.Go(func() error {

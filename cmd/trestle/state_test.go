@@ -71,7 +71,7 @@ func TestAFrozenFormerOwnerCannotWrite(t *testing.T) {
 	r.train(0, 2)
 	trestle(t, 0, "snapshot", "m", r.url)
 	next := serve(t, "executor", r.url)
-	bustest.Check(t, owner.process.Process.Signal(syscall.SIGSTOP))
+	owner.freeze(t)
 	r.train(2, 4)
 
 	// It wakes with old state, and with copies of those calls waiting. Then it is the only executor left.
