@@ -22,6 +22,7 @@ import (
 type serveCommand struct {
 	*globals
 	flags                              *pflag.FlagSet
+	limits                             *pflag.FlagSet
 	config                             stack.Config
 	role, health, verbosity, logFormat string
 	drain                              time.Duration
@@ -59,6 +60,8 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 	s.flags.StringVar(&s.config.Access.ConfigFile, "nats-config", "", "a configuration `FILE` for the embedded server, such as users and permissions")
 	s.flags.BoolVar(&s.config.Access.AllowAnonymous, "allow-anonymous", false, "let the embedded server listen beyond loopback without authentication")
 	s.flags.BoolVar(&s.config.AppendOnlyUploads, "append-only-uploads", false, "keep clients that may upload files from erasing any")
+	s.limits = limitFlags(&s.config.Limits)
+	s.flags.AddFlagSet(s.limits)
 	return command
 }
 
@@ -82,7 +85,7 @@ func (s *serveCommand) configure(services []string) error {
 	}
 	s.health = orVariable(s.health, healthVariable)
 	config.Metrics = s.health != ""
-	return cmp.Or(s.chooseLog(), s.chooseBus())
+	return cmp.Or(readLimitVariables(s.limits), s.chooseLog(), s.chooseBus())
 }
 
 func (s *serveCommand) chooseLog() error {

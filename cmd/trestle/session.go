@@ -38,10 +38,19 @@ func (g *globals) open(ctx context.Context) (_ *session, err error) {
 	s := &session{globals: g}
 	if g.server != "" {
 		s.Client, err = g.connect(ctx)
-	} else if s.stack, err = stack.Start(ctx, stack.Config{}); err == nil {
+	} else if s.stack, err = startPrivate(ctx); err == nil {
 		s.Client = s.stack.Client()
 	}
 	return s, err
+}
+
+// startPrivate starts the services of one command, under the limits that the environment sets.
+func startPrivate(ctx context.Context) (*stack.Stack, error) {
+	var config stack.Config
+	if err := readLimitVariables(limitFlags(&config.Limits)); err != nil {
+		return nil, err
+	}
+	return stack.Start(ctx, config)
 }
 
 func (g *globals) connect(ctx context.Context) (*client.Client, error) {

@@ -11,7 +11,8 @@ const maxDepth = 2000
 
 // checkBounds walks one msgpack value without recursion. The decoder allocates whatever length a
 // header claims and recurses without limit, so a few hostile bytes could otherwise end the process.
-func checkBounds(data []byte) error {
+func checkBounds(data []byte, maxRecords int) error {
+	records := 0
 	var shallow [16]int
 	pending := append(shallow[:0], 1) // values still to come at each depth
 	for len(pending) > 0 {
@@ -25,6 +26,11 @@ func checkBounds(data []byte) error {
 		if !ok || size+children > len(data) {
 			return status.Invalidf("malformed msgpack: it is cut short, or claims more data than it holds")
 		}
+		if isRecord(data[0]) {
+			if records++; records > maxRecords {
+				return status.Errorf(status.ResourceExhausted, "the message holds more than the limit of %d maps and lists", maxRecords)
+			}
+		}
 		data = data[size:]
 		if children > 0 {
 			if pending = append(pending, children); len(pending) > maxDepth {
@@ -36,6 +42,11 @@ func checkBounds(data []byte) error {
 		return status.Invalidf("malformed msgpack: %d bytes follow the value", len(data))
 	}
 	return nil
+}
+
+// isRecord reports whether a value that starts so can decode into a struct, which may be hundreds of times its size.
+func isRecord(code byte) bool {
+	return code == msgpcode.Nil || msgpcode.IsFixedMap(code) || msgpcode.IsFixedArray(code) || msgpcode.Array16 <= code && code <= msgpcode.Map32
 }
 
 // layout describes the values whose first byte does not hold their length.

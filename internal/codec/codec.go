@@ -29,8 +29,16 @@ func Marshal(value any) ([]byte, error) {
 }
 
 // Unmarshal decodes untrusted bytes into the value that target points to.
-func Unmarshal(data []byte, target any) error {
-	if err := checkBounds(data); err != nil {
+func Unmarshal(data []byte, target any) error { return unmarshal(data, target, len(data)) }
+
+// UnmarshalMessage is Unmarshal for what anyone on the bus can send. That is never many records, as a graph is.
+func UnmarshalMessage(data []byte, target any) error {
+	const maxRecords = 1 << 20
+	return unmarshal(data, target, maxRecords)
+}
+
+func unmarshal(data []byte, target any, maxRecords int) error {
+	if err := checkBounds(data, maxRecords); err != nil {
 		return err
 	}
 	err := msgpack.Unmarshal(data, target)

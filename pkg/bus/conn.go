@@ -5,6 +5,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -28,6 +29,8 @@ type Config struct {
 	Options []nats.Option
 	// Name is the service's. It is the stage of the errors that the service reports.
 	Name string
+	// MaxBody is the most that this side will fetch of a body that comes in parts. The default is 16 GiB.
+	MaxBody int64
 	// Tracer, Metrics and Logger may be nil.
 	Tracer  trace.Tracer
 	Metrics *telemetry.Metrics
@@ -42,6 +45,7 @@ type Conn struct {
 	// Metrics is nil if they are off, and can be used even then.
 	Metrics *telemetry.Metrics
 
+	maxBody  int64
 	handling *telemetry.Timer
 	name     string
 	tracer   trace.Tracer
@@ -70,7 +74,7 @@ func Connect(ctx context.Context, config Config) (*Conn, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		dialTime = min(dialTime, max(time.Until(deadline), time.Second/4)) // reconnections use it too
 	}
-	c := &Conn{name: config.Name, tracer: config.Tracer, Logger: config.Logger, Metrics: config.Metrics}
+	c := &Conn{name: config.Name, tracer: config.Tracer, Logger: config.Logger, Metrics: config.Metrics, maxBody: cmp.Or(config.MaxBody, defaultMaxBody)}
 	c.handling = c.Metrics.Timer("trestle.message.duration", "Time to handle a request or a queued message.", telemetry.Labels{"service", "endpoint"})
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/telemetry"
 	"github.com/trestle-ml/trestle/pkg/wire"
@@ -20,8 +21,8 @@ const (
 	headerRoom = 2 << 10
 	// maxPart keeps parts in the processor's cache, where they are copied fastest.
 	maxPart = 512 << 10
-	// maxBody is the most that a receiver will fetch.
-	maxBody = 16 << 30
+	// defaultMaxBody is the default of Config.MaxBody.
+	defaultMaxBody = 16 << 30
 	// offerTime is how long an offer waits for the next part to be asked for.
 	offerTime = 30 * time.Second
 )
@@ -30,8 +31,8 @@ const (
 func (c *Conn) PartSize() int { return min(c.maxMessage(), maxPart) }
 
 func (c *Conn) maxMessage() int {
-	limit := int(c.NATS.MaxPayload())
-	return max(limit-headerRoom, limit/2)
+	payload := int(c.NATS.MaxPayload())
+	return max(payload-headerRoom, payload/2)
 }
 
 // send publishes a message of any size. A body that does not fit stays here, on offer, for the receiver to fetch in
@@ -107,8 +108,8 @@ func (c *Conn) wholeBody(ctx context.Context, message *nats.Msg) ([]byte, error)
 	if err != nil || size < 0 || !isOfferName(token) {
 		return nil, status.Invalidf("%s must be one or two tokens of a subject, and %s a number of bytes", wire.PartsHeader, wire.SizeHeader)
 	}
-	if int64(size) > maxBody {
-		return nil, status.Errorf(status.ResourceExhausted, "a body of %d bytes is larger than the limit of %d GiB", size, maxBody>>30)
+	if int64(size) > c.maxBody {
+		return nil, limit.Passed("max-call-memory", "a body of %d bytes is larger than the limit of %s", size, limit.Size(c.maxBody))
 	}
 	var body []byte
 	for len(body) < size {

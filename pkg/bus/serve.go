@@ -44,8 +44,10 @@ type Endpoint struct {
 	// PulseAtOnce tells an asker that allows for mute listeners that this is not one, so that it notices a loss sooner.
 	PulseAtOnce bool
 	// Limit is how many requests may be in hand at once. Any more are answered "busy".
-	Limit  int
-	Handle func(ctx context.Context, request *Message) (wire.Answer, error)
+	Limit int
+	// MaxTime, if set, cuts short a request that allows itself longer.
+	MaxTime time.Duration
+	Handle  func(ctx context.Context, request *Message) (wire.Answer, error)
 }
 
 // pool runs an endpoint. Its goroutines take requests straight from the connection's reader, and the
@@ -186,6 +188,10 @@ func (p *pool) handle(ctx context.Context, request *nats.Msg, message *Message) 
 	if message.Headers.Get(wire.RepeatHeader) != "" {
 		ctx = context.WithValue(ctx, repeatKey{}, true)
 	}
+	limited := p.MaxTime > 0 && timeout > p.MaxTime
+	if limited {
+		timeout = p.MaxTime
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	p.conn.track(request.Reply, cancel)
@@ -195,7 +201,11 @@ func (p *pool) handle(ctx context.Context, request *nats.Msg, message *Message) 
 		return nil, err
 	}
 	message.Encoding = wire.EncodingOf(message.Body)
-	return p.Handle(ctx, message)
+	answer, err = p.Handle(ctx, message)
+	if limited && err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = status.Errorf(status.DeadlineExceeded, "the %s took longer than the limit of %v (--max-call-time)", p.Name, p.MaxTime)
+	}
+	return answer, err
 }
 
 func encodeAnswer(ctx context.Context, into *buffer, encoding wire.Encoding, answer wire.Answer) (err error) {

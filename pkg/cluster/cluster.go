@@ -8,6 +8,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -23,6 +24,19 @@ type Options struct {
 	Host []string
 	// Workers lists the ops that users' own processes compute.
 	Workers []graph.WorkerOp
+	Limits  Limits
+}
+
+// Limits bound a graph. A zero field takes its default.
+type Limits struct {
+	// Nodes bounds it after inlining, which a few nested functions can otherwise make exponential.
+	Nodes int
+	// Nesting bounds the depth of calls and control flow, and so stops recursive functions.
+	Nesting int
+}
+
+func (l Limits) orDefaults() Limits {
+	return Limits{cmp.Or(l.Nodes, 4_000_000), cmp.Or(l.Nesting, 200)}
 }
 
 // Result is a plan with all that it refers to.
@@ -37,8 +51,9 @@ type Result struct {
 
 // unit is the part of a model that is being clustered.
 type unit struct {
-	top   *region
-	feeds []graph.Feed
+	top    *region
+	feeds  []graph.Feed
+	limits Limits
 	// pinned gives the reason why a node must run on the host, if it must.
 	pinned func(*node) *reason
 	// steady reports whether nothing in the whole plan writes the variable.
@@ -59,7 +74,7 @@ type phase struct {
 var (
 	structuring = []phase{
 		{"order", func(u *unit) error { return u.top.order() }},
-		{"loops", func(u *unit) error { return formLoops(u.top) }},
+		{"loops", func(u *unit) error { return formLoops(u.top, u.limits.Nesting) }},
 		{"branches", func(u *unit) error { return formBranches(u.top) }},
 		{"senders", targetSenders},
 		{"invariants", captureInvariants},
@@ -74,7 +89,7 @@ var (
 // Build plans a call that feeds the signature's inputs, fetches its outputs and runs its targets.
 func Build(ctx context.Context, g *graph.Graph, call *graph.Signature, options Options) (result *Result, err error) {
 	defer status.Recover(&err)
-	u := &unit{pinned: pinByPattern(options.Host)}
+	u := &unit{limits: options.Limits.orDefaults(), pinned: pinByPattern(options.Host)}
 	expanding := phase{"expand", func(u *unit) error { return expand(ctx, u, g, call, options.Workers) }}
 	if result, err = u.plan(ctx, slices.Concat([]phase{expanding}, structuring, []phase{resolving})); err != nil {
 		return nil, err

@@ -5,23 +5,18 @@ import (
 	"context"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-const (
-	// maxNodes bounds a graph after inlining, which a few nested functions can otherwise make exponential.
-	maxNodes = 4_000_000
-	// maxDepth bounds the nesting of calls and control flow, and so stops recursive functions.
-	maxDepth = 200
-)
-
 // expander makes nodes from a saved graph on demand, from the fetches backwards, so that what
 // nothing needs is never looked at. Inputs are wired from a queue, as chains can be very long.
 type expander struct {
 	graph   *graph.Graph
+	limits  Limits
 	workers workerOps
 	indexes map[*graph.Function]map[string]*graph.Node
 	fed     map[graph.Port]*node
@@ -65,7 +60,7 @@ type instance struct {
 }
 
 func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature, workers []graph.WorkerOp) error {
-	e := &expander{graph: g, indexes: map[*graph.Function]map[string]*graph.Node{}, fed: map[graph.Port]*node{}}
+	e := &expander{graph: g, limits: u.limits, indexes: map[*graph.Function]map[string]*graph.Node{}, fed: map[graph.Port]*node{}}
 	e.workers = workerOps{workers, map[[2]string]*op.Op{}}
 	e.helpers, e.traffic = map[string]*graph.Function{}, traffic{sent: map[string]bool{}, inside: map[*graph.Function][]string{}}
 	u.top = &region{}
@@ -105,8 +100,8 @@ func expand(ctx context.Context, u *unit, g *graph.Graph, call *graph.Signature,
 // drain wires the nodes that have been demanded, and those that they demand.
 func (e *expander) drain(ctx context.Context) error {
 	for i := 0; i < len(e.queue); i++ {
-		if e.queue[i](); e.count > maxNodes {
-			return status.Errorf(status.ResourceExhausted, "the graph has more than the limit of %d nodes once its functions are inlined", maxNodes)
+		if e.queue[i](); e.count > e.limits.Nodes {
+			return limit.Passed("max-nodes", "the graph has more than the limit of %d nodes once its functions are inlined", e.limits.Nodes)
 		}
 		if e.queue[i] = nil; i%4096 == 0 && ctx.Err() != nil {
 			return ctx.Err()

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -30,8 +31,8 @@ func (e *expander) lookUpFunction(name string) (*graph.Function, error) {
 
 // open instantiates a function for a caller, with its nodes to go into home.
 func (e *expander) open(outer *scope, caller *node, function *graph.Function, given graph.Attrs, home *region, label string) (*callee, error) {
-	if outer.depth >= maxDepth {
-		return nil, status.Errorf(status.ResourceExhausted, "calls and control flow nest deeper than the limit of %d", maxDepth).
+	if outer.depth >= e.limits.Nesting {
+		return nil, limit.Passed("max-nesting", "calls and control flow nest deeper than the limit of %d", e.limits.Nesting).
 			WithHint("recursive functions are not supported")
 	}
 	if e.indexes[function] == nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -21,15 +22,15 @@ type frame struct {
 }
 
 // formLoops turns each frame of an ordered region, and of the regions inside it, into a While.
-func formLoops(r *region) error {
+func formLoops(r *region, maxDepth int) error {
 	for _, n := range r.nodes {
 		for _, inner := range n.regions {
-			if err := formLoops(inner); err != nil {
+			if err := formLoops(inner, maxDepth); err != nil {
 				return err
 			}
 		}
 	}
-	root, frames, err := findFrames(r)
+	root, frames, err := findFrames(r, maxDepth)
 	if err != nil || len(frames) == 0 {
 		return err
 	}
@@ -43,7 +44,7 @@ func formLoops(r *region) error {
 	return r.order()
 }
 
-func findFrames(r *region) (root *frame, frames []*frame, err error) {
+func findFrames(r *region, maxDepth int) (root *frame, frames []*frame, err error) {
 	root = &frame{}
 	byName, outputIn := map[string]*frame{}, map[*node]*frame{}
 	for _, n := range r.nodes {
@@ -62,7 +63,7 @@ func findFrames(r *region) (root *frame, frames []*frame, err error) {
 				frames = append(frames, byName[name])
 			}
 			if f = byName[name]; f.depth > maxDepth {
-				return nil, nil, status.Errorf(status.ResourceExhausted, "loops nest deeper than the limit of %d", maxDepth)
+				return nil, nil, limit.Passed("max-nesting", "loops nest deeper than the limit of %d", maxDepth)
 			}
 			f.enters = append(f.enters, n)
 		case f == root && (n.kind == kindExit || n.kind == kindNextIteration):

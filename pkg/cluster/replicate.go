@@ -38,7 +38,7 @@ func replicate(u *unit) error {
 	if err := u.top.order(); err != nil {
 		return err
 	}
-	if err := replicateWithin(u.top); err != nil {
+	if err := replicateWithin(u.top, u.limits.Nodes); err != nil {
 		return err
 	}
 	u.top.walk(func(n *node) {
@@ -58,7 +58,7 @@ func (n *node) isReplicaBoundary() bool {
 	return n.kind == kindReplicatedInput || n.kind == kindReplicatedOutput || n.kind == kindReplicateMetadata
 }
 
-func replicateWithin(r *region) error {
+func replicateWithin(r *region, maxNodes int) error {
 	var names orderedSet[string]
 	var computations []*computation
 	for _, n := range r.nodes {
@@ -71,13 +71,13 @@ func replicateWithin(r *region) error {
 			continue
 		}
 		for _, inner := range n.regions {
-			if err := replicateWithin(inner); err != nil {
+			if err := replicateWithin(inner, maxNodes); err != nil {
 				return err
 			}
 		}
 	}
 	for i, c := range computations {
-		if err := c.countReplicas(names.items[i]); err != nil {
+		if err := c.countReplicas(names.items[i], maxNodes); err != nil {
 			return err
 		}
 		if c.count > 1 {
@@ -87,7 +87,7 @@ func replicateWithin(r *region) error {
 	return nil
 }
 
-func (c *computation) countReplicas(name string) error {
+func (c *computation) countReplicas(name string, maxNodes int) error {
 	var counted []*node
 	for _, n := range c.nodes {
 		if n.kind == kindReplicateMetadata && n.marks.computation == name || n.kind == kindReplicatedOutput && n.in[0].node.marks.computation == name {

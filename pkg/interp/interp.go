@@ -43,6 +43,8 @@ type Config struct {
 	Hosts Hosts
 	// Workers is nil if there is no bus to reach any on.
 	Workers Workers
+	// MaxCallBytes bounds the tensors that a call holds on the host. Zero means no limit.
+	MaxCallBytes int
 	// Logger receives what models print. Nil discards it.
 	Logger *slog.Logger
 }

@@ -106,6 +106,8 @@ type call struct {
 	meetings
 	// concurrent is set once steps of the call have run side by side.
 	concurrent atomic.Bool
+	// made adds up the bytes of every step's outputs.
+	made atomic.Int64
 }
 
 func (c *call) Variable(name string) op.Variable { return c.variable(name) }

@@ -25,6 +25,8 @@ type routine struct {
 type frame struct {
 	*call
 	values []value
+	// counted marks when memory was last counted, by the first output of the step that did so.
+	counted []int
 }
 
 // block is a region of a routine.
@@ -47,7 +49,7 @@ func (r *routine) call(ctx context.Context, c *call, args []value) ([]value, err
 	}
 	f, _ := r.frames.Get().(*frame)
 	if f == nil {
-		f = &frame{values: make([]value, len(r.types))}
+		f = &frame{values: make([]value, len(r.types)), counted: make([]int, len(r.types))}
 	}
 	f.call = c
 	results, err := r.body.run(ctx, f, args)
@@ -144,6 +146,9 @@ func (b *block) runStep(ctx context.Context, f *frame, i int, dead []bool) error
 		return f.set(step.Out, make([]value, len(step.Out)))
 	}
 	err := b.actions[i](ctx, f)
+	if err == nil {
+		err = f.checkMemory(step)
+	}
 	if err != nil && step.Name != "" {
 		return status.From(err).At(step.Name, step.Op, step.Function)
 	}

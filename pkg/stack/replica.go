@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/cluster"
 	"github.com/trestle-ml/trestle/pkg/device/cpu"
 	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/tffile"
 	"github.com/trestle-ml/trestle/pkg/wire"
 	"github.com/trestle-ml/trestle/services/clusterer"
 	"github.com/trestle-ml/trestle/services/executor"
@@ -33,7 +35,7 @@ func (s *Stack) startReplica(ctx context.Context, service Service) (err error) {
 	var complain sync.Once
 	err = bus.Retry(ctx, 0, func() error {
 		r.conn, err = bus.Connect(ctx, bus.Config{
-			URL: s.config.Server, Options: s.config.NATS, Name: string(service),
+			URL: s.config.Server, Options: s.config.NATS, Name: string(service), MaxBody: s.config.Limits.CallBytes,
 			Logger: logger, Metrics: s.metrics, Tracer: s.tracing.Tracer(string(service), id),
 		})
 		if err != nil {
@@ -85,21 +87,25 @@ func (s *Stack) openStore(ctx context.Context, r *replica, create bool) error {
 }
 
 func (r *replica) run(ctx context.Context, service Service, id string, config *Config) error {
+	limits := config.Limits
 	switch service {
 	case Importer:
 		go r.store.NewCollector().Run(r.conn.Context(), cmp.Or(config.CollectAfter, store.DefaultCollectAfter))
-		return importer.Start(ctx, r.conn, r.store)
+		return importer.Start(ctx, r.conn, r.store, importer.Limits{ModelBytes: limits.ModelBytes, Limits: tffile.Limits{
+			UnpackedBytes: limits.UnpackedBytes, Messages: max(tffile.DefaultMessages, messagesPerNode*limits.Nodes),
+		}})
 	case Clusterer:
-		return clusterer.Start(ctx, r.conn, r.store)
+		return clusterer.Start(ctx, r.conn, r.store, cluster.Limits{Nodes: limits.Nodes, Nesting: limits.Nesting})
 	case Lowerer:
 		return lowerer.Start(ctx, r.conn, r.store, cpu.Target())
 	}
-	device, err := cpu.New(cpu.Config{})
+	device, err := cpu.New(cpu.Config{MaxCallBytes: int(limits.CallBytes)})
 	if err != nil {
 		return err
 	}
 	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{
 		ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device,
+		CallBytes: int(limits.CallBytes), CallTime: limits.CallTime,
 		ModelMemory: config.ModelMemory, SnapshotInterval: config.SnapshotInterval,
 	})
 	r.drain = running.Drain

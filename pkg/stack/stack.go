@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
@@ -77,6 +78,9 @@ type Config struct {
 	// SnapshotInterval is the longest that a write to a model's state waits to be stored. The default is 30 seconds.
 	SnapshotInterval time.Duration
 
+	// Limits bound what a model or a call may cost.
+	Limits Limits
+
 	// Metrics turns on the measurements that Stack.Metrics serves.
 	Metrics bool
 	// Logger hears of failures that no caller is told of. The default discards them.
@@ -104,7 +108,7 @@ func (c *Config) check() error {
 	if c.Server != "" && (c.Listen != "" || c.DataDir != "" || c.Access != Access{}) {
 		return status.Invalidf("a stack that joins a server has none of its own to give an address, a data folder or rules of access")
 	}
-	return nil
+	return c.Limits.check()
 }
 
 // Stack is a set of running services. It is safe for concurrent use.
@@ -131,6 +135,8 @@ func Start(ctx context.Context, config Config) (*Stack, error) {
 	if config.Logger == nil {
 		config.Logger = slog.New(slog.DiscardHandler)
 	}
+	config.Limits.fillDefaults()
+	limit.SetTensorBytes(config.Limits.TensorBytes)
 	s := &Stack{config: config, draining: make(chan struct{})}
 	s.close = sync.OnceValue(s.stop)
 	if err := s.start(ctx); err != nil {

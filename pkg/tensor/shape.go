@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -13,8 +14,7 @@ import (
 type Shape []int
 
 const (
-	maxRank  = 254     // TensorFlow's own limit
-	maxBytes = 8 << 30 // far above real tensors, and low enough that a hostile shape is refused before it is allocated
+	maxRank = 254 // TensorFlow's own limit
 	// stringBytes is what an element of a string, resource or variant tensor costs before its contents.
 	stringBytes = 16
 )
@@ -78,8 +78,8 @@ func CheckSize(dtype DType, shape Shape) error {
 	if width == 0 {
 		width = stringBytes
 	}
-	if nonZero >= 1<<63 || !empty && nonZero*float64(width) > maxBytes {
-		return status.Errorf(status.ResourceExhausted, "a tensor of %v%v is larger than the limit of %d GiB", dtype, shape, maxBytes>>30)
+	if most := limit.TensorBytes(); nonZero >= 1<<63 || !empty && nonZero*float64(width) > float64(most) {
+		return limit.Passed("max-tensor", "a tensor of %v%v is larger than the limit of %s", dtype, shape, limit.Size(most))
 	}
 	return nil
 }

@@ -136,7 +136,7 @@ func TestHostileArchives(t *testing.T) {
 	padded := append(slices.Repeat([]byte(" "), 2<<20), model...)
 	for _, bomb := range [][]byte{gzipped(t, padded), zipped(t, "", zip.Deflate, map[string][]byte{"model.pb": padded})} {
 		_, err := Import(t.Context(), []File{{Blob: blobOf(bomb)}}, Options{Derive: localBlobs{}.derive, Limits: Limits{UnpackedBytes: 1 << 20}})
-		wantError(t, err, 1, "limit of 1 MiB")
+		wantError(t, err, 1, "limit of 1.0 MiB")
 	}
 	for range maxNesting + 1 {
 		model = gzipped(t, model)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -78,7 +79,7 @@ func (im *importer) fail(err error) error {
 }
 
 func (im *importer) overBudget() error {
-	return status.Errorf(status.ResourceExhausted, "the model unpacks to more than the limit of %d MiB", im.Limits.UnpackedBytes>>20).
+	return limit.Passed("max-unpacked", "the model unpacks to more than the limit of %s", limit.Size(im.Limits.UnpackedBytes)).
 		WithHint("if it really is that large, load it unpacked")
 }
 

@@ -51,6 +51,9 @@ type Limits struct {
 	Messages int
 }
 
+// DefaultMessages is the default of Limits.Messages.
+const DefaultMessages = 20_000_000
+
 // maxNesting is how many layers of compression and archives may lie around a model.
 const maxNesting = 4
 
@@ -79,7 +82,7 @@ func Import(ctx context.Context, files []File, options Options) (g *graph.Graph,
 		im.Limits.UnpackedBytes = min(max(100*total, 256<<20), 32<<30)
 	}
 	if im.Limits.Messages == 0 {
-		im.Limits.Messages = 20e6
+		im.Limits.Messages = DefaultMessages
 	}
 	im.budget = im.Limits.UnpackedBytes
 

@@ -94,7 +94,7 @@ func Decode(data []byte, message Message) error {
 	if decodeDirect(data, message) {
 		return CheckFormat("the message", message.envelope().Format)
 	}
-	unmarshal := codec.Unmarshal
+	unmarshal := codec.UnmarshalMessage
 	if EncodingOf(data) == JSON {
 		unmarshal = unmarshalJSON
 	}

@@ -31,13 +31,14 @@ const (
 )
 
 type clusterer struct {
-	conn  *bus.Conn
-	store *store.Store
+	conn   *bus.Conn
+	store  *store.Store
+	limits cluster.Limits
 }
 
 // Start runs the service until the connection is drained or closed.
-func Start(ctx context.Context, conn *bus.Conn, s *store.Store) error {
-	c := &clusterer{conn: conn, store: s}
+func Start(ctx context.Context, conn *bus.Conn, s *store.Store, limits cluster.Limits) error {
+	c := &clusterer{conn: conn, store: s, limits: limits}
 	return errors.Join(
 		conn.Serve(bus.Endpoint{Name: "plan request", Subject: wire.Channels(wire.Clusterer), Limit: requestLimit, Handle: c.answer}),
 		conn.Serve(bus.Endpoint{Name: "explain", Subject: wire.ExplainPrefix + ">", Limit: requestLimit, Handle: c.explain}),
@@ -160,7 +161,7 @@ func (c *clusterer) cut(ctx context.Context, request *wire.PlanRequest, loadGrap
 		if err != nil {
 			return nil, err
 		}
-		return cluster.Build(ctx, g, request.Call.Graph(), cluster.Options{Host: request.Host, Workers: request.Workers})
+		return cluster.Build(ctx, g, request.Call.Graph(), cluster.Options{Host: request.Host, Workers: request.Workers, Limits: c.limits})
 	}
 	var refusal op.Refusal
 	if err := codec.Unmarshal(request.Refusal, &refusal); err != nil {

@@ -23,7 +23,7 @@ import (
 // serveCalls takes calls on the subjects that are a prefix and then a model's name.
 func (e *Executor) serveCalls(prefix string) error {
 	return e.conn.Serve(bus.Endpoint{
-		Name: "call", Subject: prefix + ">", Limit: callLimit,
+		Name: "call", Subject: prefix + ">", Limit: callLimit, MaxTime: e.CallTime,
 		Handle: func(ctx context.Context, message *bus.Message) (wire.Answer, error) {
 			return e.answerCall(ctx, wire.Unescape(strings.TrimPrefix(message.Subject, prefix)), message.Body)
 		},

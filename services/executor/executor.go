@@ -36,6 +36,9 @@ type Config struct {
 	Calls, HostWork bool
 	// SnapshotInterval is the longest that a write to a model's state waits to be stored. Zero means 30 seconds.
 	SnapshotInterval time.Duration
+	// CallBytes bounds the tensors that a call holds on the host, and CallTime how long it runs. Zero means no limit.
+	CallBytes int
+	CallTime  time.Duration
 	// ModelMemory is how many bytes of models to keep loaded, or 0 for any number.
 	ModelMemory int64
 }
@@ -95,7 +98,7 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (
 }
 
 func (e *Executor) newRuntime(p *pipeline) *interp.Runtime {
-	config := interp.Config{Device: e.Device, Pipeline: p, Workers: p, Logger: e.conn.Logger}
+	config := interp.Config{Device: e.Device, Pipeline: p, Workers: p, MaxCallBytes: e.CallBytes, Logger: e.conn.Logger}
 	if !e.HostWork {
 		config.Hosts = p
 	}

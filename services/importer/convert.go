@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 
 	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/internal/span"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -46,7 +47,10 @@ func (im *importer) convert(ctx context.Context, s *submission) (keys artefacts,
 		}
 		libraries = append(libraries, tffile.File{Name: file.Path, Blob: blob})
 	}
-	g, err := tffile.Import(ctx, named, tffile.Options{Tags: s.Tags, Libraries: libraries, Derive: files.derive})
+	if err := im.checkSize(slices.Concat(named, libraries)); err != nil {
+		return keys, err
+	}
+	g, err := tffile.Import(ctx, named, tffile.Options{Tags: s.Tags, Libraries: libraries, Derive: files.derive, Limits: im.limits.Limits})
 	if err != nil {
 		return keys, err
 	}
@@ -65,6 +69,16 @@ func (im *importer) convert(ctx context.Context, s *submission) (keys artefacts,
 	}
 	keys.call, err = im.store.Save(ctx, s.Call)
 	return keys, err
+}
+
+func (im *importer) checkSize(files []tffile.File) error {
+	left := im.limits.ModelBytes
+	for _, file := range files {
+		if left -= file.Size; left < 0 {
+			return limit.Passed("max-model", "the model's files take more than the limit of %s", limit.Size(im.limits.ModelBytes))
+		}
+	}
+	return nil
 }
 
 func describe(manifest *wire.Manifest, g *graph.Graph, ranges map[graph.Range]bool) (err error) {

@@ -17,23 +17,32 @@ import (
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/telemetry"
+	"github.com/trestle-ml/trestle/pkg/tffile"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
 // waiterLimit is how many requests may be waiting for their loads.
 const waiterLimit = 1024
 
+// Limits bound what an import may cost.
+type Limits struct {
+	tffile.Limits
+	// ModelBytes bounds a submission's files together.
+	ModelBytes int64
+}
+
 type importer struct {
-	conn  *bus.Conn
-	store *store.Store
+	limits Limits
+	conn   *bus.Conn
+	store  *store.Store
 }
 
 // Start runs the service until the connection is drained or closed.
 //
 // A request to the intake subject arrives twice: from the queue, which has lost its reply subject, and
 // directly. All the work is done on the first copy. The second only waits for the outcome, and answers.
-func Start(ctx context.Context, conn *bus.Conn, s *store.Store) error {
-	im := &importer{conn: conn, store: s}
+func Start(ctx context.Context, conn *bus.Conn, s *store.Store, limits Limits) error {
+	im := &importer{conn: conn, store: s, limits: limits}
 	return errors.Join(
 		conn.Serve(bus.Endpoint{Name: "intake request", Subject: wire.Intake, Limit: waiterLimit, Handle: im.answer}),
 		conn.Consume(ctx, bus.Worker{Name: "model", Limit: runtime.GOMAXPROCS(0), Handle: im.load, Fail: im.fail}))

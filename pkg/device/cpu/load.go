@@ -25,6 +25,8 @@ type executable struct {
 	commit int
 	// The shared scratch of the kernels follows the planned values in the arena.
 	scratchAt, scratchBytes int
+	// workerScratchBytes is the most that a kernel needs for each thread.
+	workerScratchBytes int
 
 	// kept lists the values of the prepare section, and the steady parameters, that the steps use.
 	kept     []*hlo.Value
@@ -81,19 +83,14 @@ func (e *executable) load() (err error) {
 		return err
 	}
 	e.commit = commitPoint(main, e.steps)
-	need := min(e.program.ArenaBytes, e.device.maxCallBytes+1) + e.scratchBytes
-	for _, result := range main.Results {
-		need += result.Bytes()
-	}
-	if need > e.device.maxCallBytes {
-		return status.Errorf(status.ResourceExhausted, "a call needs more memory than the limit of %d MiB", e.device.maxCallBytes>>20).
-			WithHint("try a smaller batch")
-	}
 	e.scratchAt = kernel.Align(e.program.ArenaBytes)
 	for _, v := range e.kept {
 		if err := e.writeRecipe(v); err != nil {
 			return err
 		}
+	}
+	if err := e.checkMemory(); err != nil {
+		return err
 	}
 	for _, generator := range e.generators {
 		if err := generator.Seal(); err != nil {
@@ -164,6 +161,7 @@ func (e *executable) compileStep(v *hlo.Value) (s step, err error) {
 	if !v.IsDriven() {
 		if s.kernel, err = e.generate(v); err == nil {
 			e.scratchBytes = max(e.scratchBytes, s.kernel.SharedScratch)
+			e.workerScratchBytes = max(e.workerScratchBytes, s.kernel.WorkerScratch)
 		}
 		return s, err
 	}

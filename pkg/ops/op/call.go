@@ -62,6 +62,12 @@ type Table interface {
 	Load(keys, values *tensor.Tensor) error
 }
 
+// Holder is an object that keeps tensors alive, which then count towards the memory of a call.
+type Holder interface {
+	// Held lists them. Some may be nil.
+	Held() []*tensor.Tensor
+}
+
 // Functions gives a node the functions that its attributes name, numbered in order of attribute name.
 type Functions interface {
 	// Inline lowers one at the builder's place.

@@ -78,6 +78,21 @@ func TestDamageGivesAnImageOrAnOrdinaryError(t *testing.T) {
 	}
 }
 
+func FuzzDecode(f *testing.F) {
+	_, file := sampleFile(f, 19, 21)
+	f.Add(file, uint8(0))
+	f.Add(bytes.Replace(file, []byte{0xff, baselineFrame}, []byte{0xff, progressiveFrame}, 1), uint8(1))
+	f.Fuzz(func(t *testing.T, file []byte, scale uint8) {
+		if height, width, _, err := Shape(file); err == nil && height*width > 1<<14 {
+			return // a large image would only be slow
+		}
+		got, err := Decode(t.Context(), file, DecodeOptions{Ratio: 1 << (scale % 4), Smooth: true})
+		if status.CodeOf(err) == status.Internal || len(got.Pixels) != got.Height*got.Width*got.Channels {
+			t.Fatalf("got %d×%d×%d in %d bytes, with error %v", got.Height, got.Width, got.Channels, len(got.Pixels), err)
+		}
+	})
+}
+
 func BenchmarkDecode(b *testing.B) {
 	_, file := sampleFile(b, 480, 640)
 	for b.Loop() {
