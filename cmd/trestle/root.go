@@ -57,7 +57,8 @@ a feature that Trestle lacks; 4 unavailable, timed out or an internal error.`,
 	g.credentials.register(root.PersistentFlags())
 	root.AddCommand(
 		newRunCommand(g), newBenchCommand(g), newInspectCommand(g), newExplainCommand(g), newCheckCommand(), newOpsCommand(),
-		newServeCommand(g), newLoadCommand(g), newModelsCommand(g), newRollbackCommand(g), newUnloadCommand(g), newSnapshotCommand(g), newStatusCommand(g), newHealthCommand(),
+		newServeCommand(g), newLoadCommand(g), newModelsCommand(g), newRollbackCommand(g), newUnloadCommand(g),
+		newSnapshotCommand(g), newExportCommand(g), newStatusCommand(g), newHealthCommand(),
 	)
 	return root
 }

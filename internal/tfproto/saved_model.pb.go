@@ -638,6 +638,7 @@ func (x *MetaGraph_Info) GetTags() []string {
 type MetaGraph_Saver struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	FilenameTensorName string                 `protobuf:"bytes,1,opt,name=filename_tensor_name,json=filenameTensorName,proto3" json:"filename_tensor_name,omitempty"`
+	SaveTensorName     string                 `protobuf:"bytes,2,opt,name=save_tensor_name,json=saveTensorName,proto3" json:"save_tensor_name,omitempty"`
 	RestoreOpName      string                 `protobuf:"bytes,3,opt,name=restore_op_name,json=restoreOpName,proto3" json:"restore_op_name,omitempty"`
 	Version            MetaGraph_Saver_Format `protobuf:"varint,7,opt,name=version,proto3,enum=trestle.tfproto.MetaGraph_Saver_Format" json:"version,omitempty"`
 	unknownFields      protoimpl.UnknownFields
@@ -677,6 +678,13 @@ func (*MetaGraph_Saver) Descriptor() ([]byte, []int) {
 func (x *MetaGraph_Saver) GetFilenameTensorName() string {
 	if x != nil {
 		return x.FilenameTensorName
+	}
+	return ""
+}
+
+func (x *MetaGraph_Saver) GetSaveTensorName() string {
+	if x != nil {
+		return x.SaveTensorName
 	}
 	return ""
 }
@@ -1207,7 +1215,7 @@ const file_internal_tfproto_saved_model_proto_rawDesc = "" +
 	"\vmeta_graphs\x18\x04 \x03(\v2\x1a.trestle.tfproto.MetaGraphR\n" +
 	"metaGraphs\x12C\n" +
 	"\rmeta_info_def\x18\x05 \x01(\v2\x1f.trestle.tfproto.MetaGraph.InfoR\vmetaInfoDef\x122\n" +
-	"\x15model_checkpoint_path\x18\x06 \x01(\tR\x13modelCheckpointPath\"\x84\a\n" +
+	"\x15model_checkpoint_path\x18\x06 \x01(\tR\x13modelCheckpointPath\"\xae\a\n" +
 	"\tMetaGraph\x12C\n" +
 	"\rmeta_info_def\x18\x01 \x01(\v2\x1f.trestle.tfproto.MetaGraph.InfoR\vmetaInfoDef\x123\n" +
 	"\tgraph_def\x18\x02 \x01(\v2\x16.trestle.tfproto.GraphR\bgraphDef\x12=\n" +
@@ -1217,9 +1225,10 @@ const file_internal_tfproto_saved_model_proto_rawDesc = "" +
 	"\x0easset_file_def\x18\x06 \x03(\v2\x16.trestle.tfproto.AssetR\fassetFileDef\x12F\n" +
 	"\x10object_graph_def\x18\a \x01(\v2\x1c.trestle.tfproto.ObjectGraphR\x0eobjectGraphDef\x1a\x1a\n" +
 	"\x04Info\x12\x12\n" +
-	"\x04tags\x18\x04 \x03(\tR\x04tags\x1a\xca\x01\n" +
+	"\x04tags\x18\x04 \x03(\tR\x04tags\x1a\xf4\x01\n" +
 	"\x05Saver\x120\n" +
-	"\x14filename_tensor_name\x18\x01 \x01(\tR\x12filenameTensorName\x12&\n" +
+	"\x14filename_tensor_name\x18\x01 \x01(\tR\x12filenameTensorName\x12(\n" +
+	"\x10save_tensor_name\x18\x02 \x01(\tR\x0esaveTensorName\x12&\n" +
 	"\x0frestore_op_name\x18\x03 \x01(\tR\rrestoreOpName\x12A\n" +
 	"\aversion\x18\a \x01(\x0e2'.trestle.tfproto.MetaGraph.Saver.FormatR\aversion\"$\n" +
 	"\x06Format\x12\n" +

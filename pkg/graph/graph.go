@@ -25,6 +25,8 @@ type Graph struct {
 	Init [][]string
 	// Assets are the only files that the model's ops can read.
 	Assets []Asset
+	// Source lists the other files of a model that has state, which exporting it needs. The first holds the graph.
+	Source []Asset
 	// Producer is the GraphDef version of the TensorFlow that wrote the graph.
 	Producer int
 }

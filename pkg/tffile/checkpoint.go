@@ -12,10 +12,11 @@ import (
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
+	"github.com/trestle-ml/trestle/pkg/tffile/table"
 )
 
 const (
-	checkpointPrefix = "variables/variables"
+	checkpointPrefix = graph.CheckpointPrefix
 	indexName        = checkpointPrefix + ".index"
 )
 
@@ -40,13 +41,13 @@ func (im *importer) openCheckpoint(files folder) (*checkpoint, error) {
 	if err := refusePointer(index, indexName); err != nil {
 		return nil, err
 	}
-	data, err := index.head(maxTableSize)
+	data, err := index.head(table.MaxSize)
 	if err != nil {
 		return nil, err
 	}
 	c := &checkpoint{im: im, read: map[string]graph.Constant{}}
 	var header tfproto.CheckpointHeader
-	if c.entries, err = readTable(data); err == nil {
+	if c.entries, err = table.Read(data); err == nil {
 		err = proto.Unmarshal(c.entries[""], &header)
 	}
 	if err != nil {
@@ -81,6 +82,15 @@ func (c *checkpoint) constant(key, spec string, dtype tensor.DType) graph.Consta
 		return unreadable(dtype, fmt.Errorf("checkpoint entry %q: %w", key, err))
 	}
 	return value
+}
+
+// node returns a Const of what constant does, which notes the entry that it came from.
+func (c *checkpoint) node(name, key, spec string, dtype tensor.DType) graph.Node {
+	n := constNode(name, c.constant(key, spec, dtype))
+	if c != nil {
+		n.Attrs = n.Attrs.With(graph.AttrOf(graph.EntryAttr, c.exactEntry(key, spec)))
+	}
+	return n
 }
 
 func (c *checkpoint) restore(key, spec string, dtype tensor.DType) (graph.Constant, error) {
@@ -142,12 +152,12 @@ func (c *checkpoint) verify(key string) (graph.Constant, error) {
 	case value.DType == tensor.String:
 		value.Value, sum, err = readStrings(data, value.Shape)
 	default:
-		hash := crc32.New(castagnoli())
+		hash := crc32.New(table.Castagnoli())
 		_, err = io.CopyBuffer(hash, data.reader(), c.buffer)
 		value.Weight, sum = &data.Range, hash.Sum32()
 	}
-	if err == nil && maskCRC(sum) != e.GetCrc32C() {
-		err = damaged("the checkpoint's data", errChecksum)
+	if err == nil && table.MaskCRC(sum) != e.GetCrc32C() {
+		err = damaged("the checkpoint's data", table.ErrChecksum)
 	}
 	return value, err
 }
@@ -179,7 +189,7 @@ func readStrings(data section, shape tensor.Shape) (*tensor.Tensor, uint32, erro
 	for _, s := range tensor.Data[string](strings) {
 		lengths, tail = binary.LittleEndian.AppendUint32(lengths, uint32(len(s))), tail+len(s)
 	}
-	return strings, crc32.Update(crc32.Checksum(lengths, castagnoli()), castagnoli(), raw[len(raw)-tail:]), nil
+	return strings, crc32.Update(crc32.Checksum(lengths, table.Castagnoli()), table.Castagnoli(), raw[len(raw)-tail:]), nil
 }
 
 // load returns the elements of a stored entry.

@@ -6,6 +6,7 @@ import (
 	"github.com/trestle-ml/trestle/internal/textfile"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tffile/layout"
+	"github.com/trestle-ml/trestle/pkg/tffile/table"
 )
 
 type format int
@@ -122,4 +123,13 @@ func isONNX(file section) bool {
 func isMetaGraph(file section) bool {
 	fields := topLevelFields(file)
 	return fields[1] && fields[2] && (fields[3] || fields[4])
+}
+
+func isTable(file section) bool {
+	end, found := file.slice(file.Size-int64(len(table.Magic)), int64(len(table.Magic)))
+	if !found {
+		return false
+	}
+	mark, err := end.bytes()
+	return err == nil && string(mark) == table.Magic
 }

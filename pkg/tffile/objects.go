@@ -28,7 +28,7 @@ func restoreObjects(s *scope, saverInputs []graph.Port, objects *tfproto.ObjectG
 			continue // the init op may set it, and if not, the executor reports it
 		}
 		dtype := s.node(variable.handle).Attrs.Type("dtype")
-		value := s.add(constNode(variable.handle+"/restore/value", saved.constant(key, "", dtype)))
+		value := s.add(saved.node(variable.handle+"/restore/value", key, "", dtype))
 		targets = append(targets, s.add(graph.Node{
 			Name:   variable.handle + "/restore",
 			Op:     "AssignVariableOp",

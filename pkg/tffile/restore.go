@@ -53,11 +53,11 @@ func replaceRestoresIn(nodes *[]graph.Node, saved *checkpoint, arg string) map[s
 		keys, specs, problem := s.restoreRequests(&n, len(types))
 		inputs := make([]graph.Port, len(types))
 		for j, dtype := range types {
-			value := unreadable(dtype, problem)
+			value := constNode(n.Name+"/entry_"+strconv.Itoa(j), unreadable(dtype, problem))
 			if problem == nil {
-				value = saved.constant(keys[j], specs[j], dtype)
+				value = saved.node(value.Name, keys[j], specs[j], dtype)
 			}
-			inputs[j] = graph.Port{Node: s.add(constNode(n.Name+"/entry_"+strconv.Itoa(j), value)), Arg: arg}
+			inputs[j] = graph.Port{Node: s.add(value), Arg: arg}
 		}
 		attrs := graph.Attrs{{Name: "T", List: true, Types: types}}
 		(*nodes)[i], replaced[n.Name] = graph.Node{Name: n.Name, Op: "IdentityN", Inputs: inputs, After: n.After, Attrs: attrs}, true

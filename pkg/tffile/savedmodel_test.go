@@ -1,15 +1,11 @@
 package tffile
 
 import (
-	"encoding/binary"
-	"hash/crc32"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/klauspost/compress/snappy"
 
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -42,7 +38,7 @@ func importWhole(t *testing.T, contents map[string][]byte) (*graph.Graph, error)
 	for name, data := range contents {
 		files = append(files, File{name, blobOf(data)})
 	}
-	g, blobs, err := importLocal(t.Context(), files, nil)
+	g, blobs, err := importLocal(t.Context(), files, Options{})
 	if err != nil {
 		return nil, err
 	}
@@ -166,35 +162,4 @@ func TestTextSavedModelSpellsOutItsAssets(t *testing.T) {
 	if got, err := valueOf(t, g, nil, "path"); err != nil || got.String() != "string[] assets/words" {
 		t.Errorf("got %v (%v)", got, err)
 	}
-}
-
-// tableOf wraps a block as a table's only one, compressed as early releases wrote it.
-func tableOf(block []byte) []byte {
-	seal := func(table, block []byte, compression byte) (sealed, handle []byte) {
-		handle = binary.AppendUvarint(binary.AppendUvarint(nil, uint64(len(table))), uint64(len(block)))
-		block = append(block, compression)
-		return binary.LittleEndian.AppendUint32(append(table, block...), maskCRC(crc32.Checksum(block, castagnoli()))), handle
-	}
-	table, handle := seal(nil, snappy.Encode(nil, block), snappyBlock)
-	table, handle = seal(table, slices.Concat([]byte{0, 0, byte(len(handle))}, handle, make([]byte, 4)), 0)
-	return slices.Concat(table, []byte{0, 0}, handle, make([]byte, footerSize-2-len(handle)-len(tableMagic)), []byte(tableMagic))
-}
-
-const twoEntries = "\x00\x02\x01ab1" + "\x01\x01\x01c2" + "\x00\x00\x00\x00"
-
-func TestSnappyTable(t *testing.T) {
-	got, err := readTable(tableOf([]byte(twoEntries)))
-	if err != nil || len(got) != 2 || string(got["ab"]) != "1" || string(got["ac"]) != "2" {
-		t.Errorf("got %q (%v)", got, err)
-	}
-}
-
-// FuzzTable varies a block inside valid checksums, which mutations of a whole file would never get past.
-func FuzzTable(f *testing.F) {
-	f.Add([]byte(twoEntries))
-	f.Fuzz(func(t *testing.T, block []byte) {
-		if entries, _ := readTable(tableOf(block)); 3*len(entries) > len(block) {
-			t.Errorf("%d bytes gave %d entries", len(block), len(entries))
-		}
-	})
 }

@@ -144,6 +144,22 @@ func (c *checkpoint) sliced(key string, e *tfproto.CheckpointEntry, spec string)
 	return value, err
 }
 
+// exactEntry returns the key of the entry that holds just the box that spec asks for, or "" if none does.
+func (c *checkpoint) exactEntry(key, spec string) string {
+	e, err := c.entry(key)
+	if err != nil {
+		return ""
+	}
+	want, err := parseSliceSpec(spec, e.GetShape().Dims())
+	pieces, _ := piecesOf(key, e)
+	for _, p := range pieces {
+		if err == nil && p.shape.Equal(want.shape) && slices.Equal(p.start, want.start) {
+			return p.key
+		}
+	}
+	return ""
+}
+
 // checkCover verifies the pieces, and that together they are as large as the box.
 func (c *checkpoint) checkCover(pieces []piece, want box, dtype tensor.DType) error {
 	covered, seen := 0, map[string]bool{}

@@ -10,8 +10,11 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/ops"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tffile/layout"
 )
@@ -167,7 +170,11 @@ func (im *importer) importProto(file section, kind format, shown string, beside 
 	}
 	c := &converter{importer: im, file: file}
 	if len(metaGraphs) > 0 {
-		return c.savedModel(metaGraphs, beside)
+		g, err := c.savedModel(metaGraphs, beside)
+		if err == nil {
+			g.Source = source(g, graph.SavedModelFile, file, kind, beside)
+		}
+		return g, err
 	}
 	g, err := c.graph(graphDef)
 	if err != nil {
@@ -175,5 +182,23 @@ func (im *importer) importProto(file section, kind format, shown string, beside 
 	}
 	g.Signatures = defaultSignature(g)
 	replaceRestores(g, nil)
+	g.Source = source(g, graph.GraphDefFile, file, kind, nil)
 	return g, nil
+}
+
+// source lists the files that exporting the model needs. One with no variables or tables has nothing to export.
+func source(g *graph.Graph, name string, main section, kind format, beside folder) []graph.Asset {
+	if !slices.ContainsFunc(g.Nodes, func(n graph.Node) bool { return ops.Lookup(n.Op) != nil && ops.Lookup(n.Op).Has(op.Handle) }) {
+		return nil
+	}
+	if kind == textProto {
+		name += graph.TextSuffix
+	}
+	files := []graph.Asset{{Path: name, Data: main.Range}}
+	for _, name := range slices.Sorted(maps.Keys(beside)) {
+		if strings.HasPrefix(name, checkpointPrefix) {
+			files = append(files, graph.Asset{Path: name, Data: beside[name].Range})
+		}
+	}
+	return files
 }

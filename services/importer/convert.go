@@ -89,8 +89,10 @@ func describe(manifest *wire.Manifest, g *graph.Graph, ranges map[graph.Range]bo
 	for i := range g.Signatures {
 		manifest.Signatures = append(manifest.Signatures, wire.SignatureOf(&g.Signatures[i]))
 	}
-	for stored := range ranges {
-		manifest.WeightBytes += stored.Size
+	for stored, isWeight := range ranges {
+		if isWeight {
+			manifest.WeightBytes += stored.Size
+		}
 		manifest.Blobs = append(manifest.Blobs, stored.Blob)
 	}
 	slices.Sort(manifest.Blobs)
@@ -99,9 +101,12 @@ func describe(manifest *wire.Manifest, g *graph.Graph, ranges map[graph.Range]bo
 	return err
 }
 
-// rangesOf returns every run of stored bytes that a graph refers to.
+// rangesOf returns every run of stored bytes that a graph refers to, and whether a call can read it.
 func rangesOf(g *graph.Graph) map[graph.Range]bool {
 	ranges := map[graph.Range]bool{}
+	for _, file := range g.Source {
+		ranges[file.Data] = false
+	}
 	var visit func(graph.Attrs)
 	visit = func(attrs graph.Attrs) {
 		for i := range attrs {

@@ -159,20 +159,8 @@ func (n *Node) Positions(names ...string) []int {
 	return positions
 }
 
-// anonymous is the shared_name with which TensorFlow asks for a resource that no other node shares.
-const anonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-
 // ResourceName returns the name, within its model, of the variable or table that a Handle op stands for.
-func (n *Node) ResourceName() string {
-	name := n.Text("shared_name")
-	if name == "" || name == anonymous {
-		name = n.Name
-	}
-	if container := n.Text("container"); container != "" && container != "localhost" {
-		return container + "::" + name
-	}
-	return name
-}
+func (n *Node) ResourceName() string { return graph.ResourceName(n.Name, n.Attrs) }
 
 // Axis returns a dimension of a shape of the given rank, counting negative ones from the end.
 func Axis(axis, rank int) (int, error) {

@@ -1,4 +1,7 @@
-package tffile
+// Package table reads and writes the index of a checkpoint.
+//
+// This package is internal to Trestle and may change in any release.
+package table
 
 import (
 	"bytes"
@@ -13,30 +16,25 @@ import (
 
 // A checkpoint's index is a table in LevelDB's format: blocks of sorted entries, a block that lists those, and a footer.
 const (
-	tableMagic   = "\x57\xfb\x80\x8b\x24\x75\x47\xdb"
-	footerSize   = 48
-	trailerSize  = 5 // after each block: its compression, and a checksum
-	snappyBlock  = 1
-	maxTableSize = 256 << 20 // of the file, and of its blocks and keys unpacked
+	// Magic ends every table.
+	Magic       = "\x57\xfb\x80\x8b\x24\x75\x47\xdb"
+	footerSize  = 48
+	trailerSize = 5 // after each block: its compression, and a checksum
+	snappyBlock = 1
+	// MaxSize bounds the file, and its blocks and keys unpacked.
+	MaxSize = 256 << 20
 )
 
 var (
 	errMalformedTable = errors.New("its table is malformed")
-	errChecksum       = errors.New("a checksum does not match")
-	castagnoli        = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
+	// ErrChecksum says that stored bytes have changed.
+	ErrChecksum = errors.New("a checksum does not match")
+	// Castagnoli returns the table of the checksum that checkpoints use.
+	Castagnoli = sync.OnceValue(func() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) })
 )
 
-// maskCRC scrambles a checksum as it is stored.
-func maskCRC(sum uint32) uint32 { return bits.RotateLeft32(sum, -15) + 0xa282ead8 }
-
-func isTable(file section) bool {
-	end, found := file.slice(file.Size-int64(len(tableMagic)), int64(len(tableMagic)))
-	if !found {
-		return false
-	}
-	mark, err := end.bytes()
-	return err == nil && string(mark) == tableMagic
-}
+// MaskCRC scrambles a checksum as it is stored.
+func MaskCRC(sum uint32) uint32 { return bits.RotateLeft32(sum, -15) + 0xa282ead8 }
 
 type table struct {
 	data []byte
@@ -44,9 +42,9 @@ type table struct {
 	budget int
 }
 
-// readTable returns every entry of a table.
-func readTable(data []byte) (map[string][]byte, error) {
-	if len(data) < footerSize || !bytes.HasSuffix(data, []byte(tableMagic)) {
+// Read returns every entry of a table.
+func Read(data []byte) (map[string][]byte, error) {
+	if len(data) < footerSize || !bytes.HasSuffix(data, []byte(Magic)) {
 		return nil, errMalformedTable
 	}
 	var metaOffset, metaSize int
@@ -54,7 +52,7 @@ func readTable(data []byte) (map[string][]byte, error) {
 	if !ok {
 		return nil, errMalformedTable
 	}
-	t, entries := &table{data, maxTableSize}, map[string][]byte{}
+	t, entries := &table{data, MaxSize}, map[string][]byte{}
 	err := t.eachEntry(index, func(_, handle []byte) error {
 		return t.eachEntry(handle, func(key, value []byte) error {
 			entries[string(key)] = value
@@ -68,7 +66,7 @@ func readTable(data []byte) (map[string][]byte, error) {
 func readVarints(data []byte, into ...*int) (rest []byte, ok bool) {
 	for _, target := range into {
 		value, width := binary.Uvarint(data)
-		if width <= 0 || value > maxTableSize {
+		if width <= 0 || value > MaxSize {
 			return nil, false
 		}
 		*target, data = int(value), data[width:]
@@ -83,8 +81,8 @@ func (t *table) block(handle []byte) ([]byte, error) {
 		return nil, errMalformedTable
 	}
 	block, trailer := t.data[offset:offset+size], t.data[offset+size:]
-	if maskCRC(crc32.Checksum(t.data[offset:offset+size+1], castagnoli())) != binary.LittleEndian.Uint32(trailer[1:]) {
-		return nil, errChecksum
+	if MaskCRC(crc32.Checksum(t.data[offset:offset+size+1], Castagnoli())) != binary.LittleEndian.Uint32(trailer[1:]) {
+		return nil, ErrChecksum
 	}
 	if t.budget -= size; t.budget < 0 || trailer[0] > snappyBlock {
 		return nil, errMalformedTable

@@ -1,0 +1,63 @@
+package client
+
+import (
+	"context"
+
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/pkg/tffile/export"
+	"github.com/trestle-ml/trestle/pkg/wire"
+)
+
+// Export describes a model that has been written out.
+type Export struct {
+	// Snapshot is the state that it holds.
+	Snapshot
+	// LeftOut names the variables that a SavedModel's checkpoint has no place for, such as those of metrics.
+	LeftOut []string `json:"left_out,omitempty"`
+}
+
+// Export takes a snapshot of a model, and writes the model with that state as a SavedModel that TensorFlow
+// and Trestle load. The folder, on this machine, must not exist or must be empty.
+func (c *Client) Export(ctx context.Context, model, folder string) (*Export, error) {
+	snapshot, err := c.Snapshot(ctx, model)
+	if err != nil {
+		return nil, err
+	}
+	s, err := c.openStore(ctx)
+	if err != nil {
+		return nil, typed(err)
+	}
+	g, state, err := loadExported(ctx, s, model, snapshot)
+	if err != nil {
+		return nil, typed(err)
+	}
+	leftOut, err := export.Write(ctx, folder, g, state, s)
+	if err != nil {
+		return nil, typed(err)
+	}
+	return &Export{*snapshot, leftOut}, nil
+}
+
+func loadExported(ctx context.Context, s *store.Store, model string, snapshot *Snapshot) (*graph.Graph, *graph.State, error) {
+	record, err := s.Model(ctx, model)
+	if err != nil {
+		return nil, nil, err
+	}
+	if record == nil {
+		return nil, nil, wire.NoModel(model)
+	}
+	version, err := record.Numbered(snapshot.Version)
+	if err != nil {
+		return nil, nil, err
+	}
+	g, err := store.Load[graph.Graph](ctx, s, version.Graph)
+	if err != nil || snapshot.key == "" {
+		return g, &graph.State{}, err
+	}
+	saved, err := store.Load[wire.SavedState](ctx, s, snapshot.key)
+	if err != nil {
+		return nil, nil, err
+	}
+	return g, saved.State, nil
+}
