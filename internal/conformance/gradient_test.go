@@ -94,3 +94,25 @@ func TestGradientErrorsNameTheirCause(t *testing.T) {
 		}
 	}
 }
+
+func TestSymbolicGradientOfAnOp(t *testing.T) {
+	const model = `
+		node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+		node { name: "both" op: "SymbolicGradient" input: ["x", "x", "x"]
+		       attr { key: "Tin" value { list { type: [DT_FLOAT, DT_FLOAT, DT_FLOAT] } } }
+		       attr { key: "Tout" value { list { type: [DT_FLOAT, DT_FLOAT] } } }
+		       attr { key: "f" value { func { name: "Sub" attr { key: "T" value { type: DT_FLOAT } } } } } }
+		node { name: "short" op: "SymbolicGradient" input: ["x", "x"]
+		       attr { key: "Tin" value { list { type: [DT_FLOAT, DT_FLOAT] } } }
+		       attr { key: "Tout" value { list { type: [DT_FLOAT] } } }
+		       attr { key: "f" value { func { name: "Sub" attr { key: "T" value { type: DT_FLOAT } } } } } }`
+	session := open(t.Context(), t, &conformance.Case{Graph: model}, conformance.Config{Device: newDevice(t, cpu.Config{})})
+	feeds := map[string]*tensor.Tensor{"x": tensor.Scalar[float32](3)}
+	got, err := session.Run(t.Context(), &conformance.Step{Fetches: []string{"both:0", "both:1"}}, feeds)
+	if err != nil || got["both:0"].Float64s()[0] != 3 || got["both:1"].Float64s()[0] != -3 {
+		t.Errorf("got %v (%v), want 3 and -3", got, err)
+	}
+	if _, err := session.Run(t.Context(), &conformance.Step{Fetches: []string{"short"}}, feeds); status.CodeOf(err) != status.InvalidArgument {
+		t.Errorf("too few inputs gave %v", err)
+	}
+}

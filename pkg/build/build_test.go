@@ -46,6 +46,9 @@ var programs = []struct {
 		ones, image := []int{1, 1, 1, 1}, tf.Fill(g, g.Const(tensor.Vector[int32](1, 2, 2, 1)), x)
 		return tf.Squeeze(g, tf.AvgPool(g, tf.Conv2D(g, image, asFilter(g, image), "VALID", ones), ones, "VALID", ones))
 	}, 16, 16},
+	{"ops that TensorFlow gives no gradient", func(g *build.Graph, x build.Output) build.Output {
+		return tf.Mod(g, number(g, -7), tf.Snapshot(g, x))
+	}, -1, 3},
 	{"a function called twice", func(g *build.Graph, x build.Output) build.Output {
 		product := func(v outputs) outputs { return outputs{tf.Mul(g, v[0], v[1])} }
 		return g.Call("product", outputs{g.Call("product", outputs{x, x}, product)[0], x}, product)[0]

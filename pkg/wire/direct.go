@@ -18,7 +18,7 @@ import (
 func appendDirect(out []byte, message Message) (_ []byte, ok bool) {
 	switch m := message.(type) {
 	case *Call:
-		if len(m.Fetches)+len(m.Targets) > 0 || m.Profile || m.Snapshot || !isCount(m.Version) {
+		if len(m.Fetches)+len(m.Targets)+len(m.Grad)+len(m.Wrt) > 0 || m.Profile || m.Snapshot || !isCount(m.Version) {
 			return out, false
 		}
 		out = appendCount(appendText(append(out, msgpcode.FixedMapLow|5), "format"), m.Format)

@@ -234,6 +234,21 @@ def networks() -> Iterator[Row]:
     yield "CropAndResize", crop, rand(1, 3, 3, 1), np.array([[0.1, 0.2, 0.8, 0.7]], np.float32)
 
 
+def others() -> Iterator[Row]:
+    for adjoint in (False, True):
+        yield f"MatrixInverse {adjoint}", op("MatrixInverse", "input", adjoint=adjoint), x(2, 2) + 3 * np.eye(2)
+        yield f"MatrixSolve {adjoint}", op("MatrixSolve", "matrix", "rhs", adjoint=adjoint), x(2, 2) + 3 * np.eye(2), x(2, 1)
+    yield "MatrixDeterminant", tf.linalg.det, x(2, 2, 2)
+    yield "Cross", tf.linalg.cross, x(3), x(3)
+    for name in "Sum Mean SqrtN".split():
+        yield f"SparseSegment{name}", op(f"SparseSegment{name}", "data", indices=[2, 0, 2], segment_ids=[0, 0, 1]), x(3, 2)
+    wide, low, high = np.array([[-2, 0.3], [0.6, 2]], np.float32), np.array(-1, np.float32), np.array(1, np.float32)
+    yield "FakeQuantWithMinMaxArgs edge", op("FakeQuantWithMinMaxArgs", "inputs", min=-1, max=1), wide
+    yield "FakeQuantWithMinMaxVars edge", op("FakeQuantWithMinMaxVars", "inputs", "min", "max"), wide, low, high
+    for name in ("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4"):
+        yield f"{name} edge", op(name, "input", input_min=-1, input_max=1, range_given=True), wide
+
+
 def recurrence(h: tf.Tensor, w: tf.Tensor, trips: Any = 3) -> tf.Tensor:
     return tf.while_loop(lambda i, _: i < trips, lambda i, v: (i + 1, tf.tanh(v @ w) + h), (0, h))[1]
 
@@ -306,7 +321,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the folder of the conformance cases")
     folder = parser.parse_args().folder.resolve()
     with Suite(folder / "gradients_of_ops.jsonl") as suite:
-        for rows in (elementwise(), reductions(), arrays(), networks()):
+        for rows in (elementwise(), reductions(), arrays(), networks(), others()):
             for row in rows:
                 record(suite, *row)
     with Suite(folder / "programs" / "gradients.jsonl") as suite:

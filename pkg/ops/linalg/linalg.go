@@ -17,7 +17,7 @@ func Defs() []op.Def {
 		solver  = "(matrix: T, rhs: T) -> (output: T) {T: inexact, adjoint: bool = false"
 		twoWays = ", lower: bool = true}"
 	)
-	return slices.Concat(
+	return gradients().Attach(slices.Concat(
 		withBatch("Cholesky"+unary+"}", problem{1, squareShapes, cholesky[float64], cholesky[complex128]}),
 		withBatch("CholeskyGrad(l: T, grad: T) -> (output: T) {T: floats}", problem{2, choleskyGradShapes, choleskyGrad, nil}),
 		withBatch("MatrixInverse"+unary+", adjoint: bool = false}", problem{1, squareShapes, inverse[float64], inverse[complex128]}),
@@ -47,7 +47,7 @@ func Defs() []op.Def {
 				"TridiagonalMatMul(superdiag: T, maindiag: T, subdiag: T, rhs: T) -> (output: T) {T: inexact}"),
 			{Signature: "Cross(a: T, b: T) -> (product: T) {T: reals}", Lower: cross},
 		},
-	)
+	))
 }
 
 // withBatch adds the name that the op had when only its Batch form took batches.

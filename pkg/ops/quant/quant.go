@@ -18,7 +18,9 @@ import (
 )
 
 // Defs returns the family's ops.
-func Defs() []op.Def { return slices.Concat(simulations, conversions, eightBit) }
+func Defs() []op.Def {
+	return gradients().Attach(slices.Concat(simulations, conversions, eightBit))
+}
 
 // interval is the range of real numbers that the levels span.
 type interval struct{ low, high *hlo.Value }

@@ -14,7 +14,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return slices.Concat(structureDefs, fillDefs, arithmeticDefs, reduceDefs, segmentDefs(), crossDefs, setDefs, countDefs, raggedDefs, variantDefs, serializeDefs)
+	return gradients().Attach(slices.Concat(structureDefs, fillDefs, arithmeticDefs, reduceDefs, segmentDefs(), crossDefs, setDefs, countDefs, raggedDefs, variantDefs, serializeDefs))
 }
 
 // operand spells the three inputs or outputs that make a sparse tensor.
