@@ -1,0 +1,81 @@
+package gateway
+
+import (
+	"context"
+	"math"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	_ "google.golang.org/grpc/encoding/gzip" // Serving's clients may compress
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	grpcstatus "google.golang.org/grpc/status"
+
+	"github.com/trestle-ml/trestle/pkg/telemetry"
+	pb "github.com/trestle-ml/trestle/services/gateway/servingproto"
+)
+
+// newGRPC gives the services Serving's names by hand, which keeps those names out of protobuf's global registry.
+func (g *Gateway) newGRPC() *grpc.Server {
+	options := []grpc.ServerOption{
+		grpc.MaxRecvMsgSize(int(min(g.config.MaxBody, math.MaxInt32))), grpc.ConnectionTimeout(g.config.Timeout),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: upkeepInterval, PermitWithoutStream: true}),
+	}
+	if g.config.GRPCTLS != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(g.config.GRPCTLS)))
+	}
+	server, in := grpc.NewServer(options...), inference{g, g.find}
+	for name, methods := range map[string][]grpc.MethodDesc{
+		"tensorflow.serving.PredictionService": {
+			method(g, "Predict", in.predict), method(g, "Classify", in.classify), method(g, "Regress", in.regress),
+			method(g, "MultiInference", in.multi), method(g, "GetModelMetadata", g.metadata),
+		},
+		"tensorflow.serving.ModelService": {method(g, "GetModelStatus", g.status), method(g, "HandleReloadConfigRequest", g.reload)},
+	} {
+		server.RegisterService(&grpc.ServiceDesc{ServiceName: name, Methods: methods}, nil)
+		g.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
+		g.health.SetServingStatus(strings.TrimPrefix(name, "tensorflow.serving."), grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	grpc_health_v1.RegisterHealthServer(server, g.health)
+	return server
+}
+
+func method[Request, Response any](g *Gateway, name string, answer func(context.Context, *Request) (*Response, error)) grpc.MethodDesc {
+	handle := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC sets the order
+		md, _ := metadata.FromIncomingContext(ctx) // none will do
+		headers, request := telemetry.Headers(md), new(Request)
+		var response *Response
+		err := g.authorise(headers.Get("authorization"))
+		if err == nil {
+			if err := decode(request); err != nil {
+				return nil, err
+			}
+			err = g.observe(ctx, headers, "GRPC", name, func(ctx context.Context) (err error) {
+				response, err = answer(ctx, request)
+				return err
+			})
+		}
+		if err != nil {
+			return nil, grpcstatus.Error(codes.Code(verdictOf(err).code), shortened(err))
+		}
+		return response, nil
+	}
+	return grpc.MethodDesc{MethodName: name, Handler: handle}
+}
+
+// shortened cuts a message to what clients accept in a header.
+func shortened(err error) string {
+	const limit = 1024
+	message := err.Error()
+	if len(message) > limit {
+		message = message[:limit] + "...TRUNCATED"
+	}
+	return strings.ToValidUTF8(message, "")
+}
+
+func (g *Gateway) reload(ctx context.Context, request *pb.ReloadRequest) (*pb.ReloadResponse, error) {
+	return &pb.ReloadResponse{Status: outcomeOf(nil)}, g.Configure(ctx, request.GetConfig(), false)
+}

@@ -1,0 +1,259 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/status"
+	pb "github.com/trestle-ml/trestle/services/gateway/servingproto"
+)
+
+const (
+	// upkeepInterval paces retries and unloading where base paths are not polled.
+	upkeepInterval = time.Second
+	loadTime       = 30 * time.Minute
+	listTime       = time.Minute
+)
+
+// progress is how a poll left a folder. Without an error, every version that its policy wants is available.
+type progress struct {
+	err error
+	// empty says that there was nothing to load, and final that a version has used up its retries.
+	empty, final bool
+}
+
+// poller is the state of the goroutine that follows a base path.
+type poller struct {
+	*folder
+	// listed are the settings under which wanted, the folders to serve by number, was read.
+	listed *settings
+	wanted map[int64]string
+	// complaint is the last trouble with the base path that was logged.
+	complaint string
+}
+
+func (f *folder) follow() {
+	p := &poller{folder: f}
+	ticker := time.NewTicker(cmp.Or(f.g.config.Poll, upkeepInterval))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-f.g.ctx.Done():
+			return
+		case report := <-f.wake:
+			report <- p.poll(f.g.ctx, true)
+		case <-ticker.C:
+			p.poll(f.g.ctx, false)
+		}
+	}
+}
+
+// await polls until the folder is as its settings want. A patient caller also waits for versions to appear.
+func (f *folder) await(ctx context.Context, patient bool) error {
+	report, wake := make(chan progress, 1), f.wake
+	var again <-chan time.Time
+	for {
+		select {
+		case wake <- report:
+			wake = nil
+		case p := <-report:
+			if p.err == nil || p.final || p.empty && !patient {
+				return p.err
+			}
+			again = time.After(cmp.Or(f.g.config.Poll, upkeepInterval))
+		case <-again:
+			wake = f.wake
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-f.g.ctx.Done():
+			return status.Errorf(status.Unavailable, "the gateway is stopping")
+		}
+	}
+}
+
+// poll loads what is wanted, and only then retires what is not. Unless it is in a hurry, it leaves
+// a new version alone until its files have stayed the same from one poll to the next.
+func (p *poller) poll(ctx context.Context, hurry bool) (result progress) {
+	defer p.unloadRetired(ctx)
+	if err := p.list(ctx, hurry); err != nil {
+		return progress{err: err, empty: true}
+	}
+	for _, number := range slices.Backward(slices.Sorted(maps.Keys(p.wanted))) {
+		if step := p.advance(ctx, number, hurry); step.err != nil && !result.final {
+			result = step
+		}
+	}
+	p.retire()
+	return result
+}
+
+// list finds the versions that the policy wants. A base path that is unreadable or empty changes nothing.
+func (p *poller) list(ctx context.Context, hurry bool) error {
+	p.mu.RLock()
+	s := p.settings
+	p.mu.RUnlock()
+	if s == nil {
+		p.listed, p.wanted = nil, nil
+	}
+	if s == nil || s == p.listed && p.g.config.Poll == 0 && !hurry {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, listTime)
+	defer cancel()
+	found, err := s.shelf.Versions(ctx)
+	if choose(found, s.GetModelVersionPolicy()); err == nil && len(found) == 0 {
+		err = status.Errorf(status.NotFound, "%s has no numbered folder that the version policy wants", s.GetBasePath()).
+			WithHint("a model goes in a folder such as %s/1", s.GetBasePath())
+	}
+	if err == nil {
+		p.listed, p.wanted, p.complaint = s, found, ""
+	} else if p.complaint != err.Error() {
+		p.complaint = err.Error()
+		p.g.config.Logger.Warn("no version to load", "model", p.name, "error", err)
+	}
+	return err
+}
+
+// choose deletes the versions that a policy does not want.
+func choose(found map[int64]string, policy *pb.ModelConfig_Policy) {
+	wanted := slices.Sorted(maps.Keys(found))
+	switch {
+	case policy.GetSpecific() != nil:
+		wanted = policy.GetSpecific().GetVersions()
+	case policy.GetAll() == nil:
+		wanted = wanted[max(0, len(wanted)-max(1, int(policy.GetLatest().GetNumVersions()))):]
+	}
+	maps.DeleteFunc(found, func(number int64, _ string) bool { return !slices.Contains(wanted, number) })
+}
+
+// advance takes a wanted version towards being available.
+func (p *poller) advance(ctx context.Context, number int64, hurry bool) progress {
+	v, config := p.versions[number], &p.g.config
+	if v.available() && !v.servable.gone.Load() {
+		return progress{}
+	}
+	if v == nil {
+		v = &version{state: pb.VersionStatus_START}
+		p.mu.Lock()
+		p.versions[number] = v
+		p.mu.Unlock()
+	}
+	ctx, cancel := context.WithTimeout(ctx, loadTime)
+	defer cancel()
+	stamp, err := p.listed.shelf.Stamp(ctx, p.wanted[number])
+	if stamp != v.stamp {
+		if v.stamp, v.attempts = stamp, 0; !hurry {
+			return progress{}
+		}
+	}
+	if v.attempts == 0 || v.attempts <= config.Retries && time.Since(v.changed) >= config.RetryAfter {
+		p.change(v, pb.VersionStatus_LOADING, nil)
+		if err == nil {
+			v.servable, err = p.load(ctx, number, stamp)
+		}
+		p.settle(v, number, err)
+	}
+	if v.err == nil {
+		return progress{}
+	}
+	return progress{err: fmt.Errorf("version %d of model %q: %w", number, p.name, v.err), final: v.attempts > config.Retries}
+}
+
+// settle records the outcome of a load.
+func (p *poller) settle(v *version, number int64, err error) {
+	logger, state := p.g.config.Logger.With("model", p.name, "version", number), pb.VersionStatus_LOADING
+	if err == nil {
+		v.attempts = 0
+		p.change(v, pb.VersionStatus_AVAILABLE, nil)
+		logger.Info("a version is available")
+		return
+	}
+	if !status.CodeOf(err).Retryable() { // a bus that is down says nothing against the files
+		v.attempts++
+	}
+	if v.attempts > p.g.config.Retries {
+		state = pb.VersionStatus_END
+	}
+	p.change(v, state, err)
+	logger.Warn("a version failed to load", "attempts", v.attempts, "error", err)
+}
+
+// load puts a version on the bus and warms it up. It takes it off again if that fails, or its files changed meanwhile.
+func (p *poller) load(ctx context.Context, number int64, stamp string) (s *servable, err error) {
+	base, folder, name := p.listed.shelf, p.wanted[number], busName(p.name, number)
+	s = &servable{name: p.name, number: number}
+	s.model, err = p.g.client.Load(ctx, name, base.Source(ctx, folder), client.LoadOptions{Tags: p.g.config.Tags, PerReplica: true})
+	if err == nil {
+		err = p.checkVariables(s.model, base.Files(ctx), folder)
+	}
+	if err == nil {
+		err = p.g.warmUp(ctx, s, base.Files(ctx), folder)
+	}
+	if err == nil {
+		var now string
+		if now, err = base.Stamp(ctx, folder); err == nil && now != stamp {
+			err = status.Errorf(status.Unavailable, "its files are still being written")
+		}
+	}
+	if err != nil && p.g.config.Linger == 0 { // on a shared bus, another gateway may be serving its own copy by that name
+		_ = p.g.client.Unload(ctx, name) // a load that failed early has left nothing
+	}
+	return s, err
+}
+
+// checkVariables refuses a model whose checkpoint has yet to arrive, which would load and then fail every call.
+func (p *poller) checkVariables(model *client.Model, files fs.FS, folder string) error {
+	for _, signature := range model.Signatures {
+		if signature.Warning == nil {
+			continue
+		}
+		if _, err := fs.Stat(files, path.Join(folder, "variables", "variables.index")); err != nil && signature.Warning.Code == status.FailedPrecondition {
+			return fmt.Errorf("there is no variables/variables.index, and %w", signature.Warning)
+		}
+		p.g.config.Logger.Warn("a signature cannot run", "model", model.Name, "signature", signature.Name, "error", signature.Warning)
+	}
+	return nil
+}
+
+// retire stops requests from reaching unwanted versions, but keeps the last until a wanted one can take over.
+func (p *poller) retire() {
+	kept := p.highest()
+	for number := range p.wanted {
+		if p.versions[number].available() {
+			kept = nil
+		}
+	}
+	for number, v := range p.versions {
+		switch _, wanted := p.wanted[number]; {
+		case wanted || v == kept && p.listed != nil:
+		case v.available():
+			p.change(v, pb.VersionStatus_UNLOADING, nil)
+		case v.state < pb.VersionStatus_AVAILABLE:
+			v.stamp = ""
+			p.change(v, pb.VersionStatus_END, v.err)
+		}
+	}
+}
+
+// unloadRetired takes retired versions off the bus, once their last requests are answered.
+func (p *poller) unloadRetired(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, listTime)
+	defer cancel()
+	for number, v := range p.versions {
+		if v.state != pb.VersionStatus_UNLOADING || v.servable.users.Load() > 0 || time.Since(v.changed) < p.g.config.Linger {
+			continue
+		}
+		if err := p.g.client.Unload(ctx, v.servable.model.Name); err == nil || status.CodeOf(err) == status.NotFound {
+			v.servable, v.stamp = nil, ""
+			p.change(v, pb.VersionStatus_END, nil)
+			p.g.config.Logger.Info("a version is unloaded", "model", p.name, "version", number)
+		}
+	}
+}

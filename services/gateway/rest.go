@@ -1,0 +1,279 @@
+package gateway
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
+	"github.com/trestle-ml/trestle/services/gateway/restjson"
+	pb "github.com/trestle-ml/trestle/services/gateway/servingproto"
+)
+
+const (
+	// idleTime outlasts the idle time of common load balancers, so that it is they who close a connection.
+	idleTime = 15 * time.Minute
+	// trustedLength is as much as is set aside for a body on its header's word alone.
+	trustedLength = 8 << 20
+)
+
+var modelPath = regexp.MustCompile(`^/v1/models/([^/:]+)(?:/versions/(\d+)|/labels/([^/:]+))?(/metadata|:\w+)?$`)
+
+var errNoUploads = errors.New("models cannot be added or removed over REST: start the gateway with --allow-uploads")
+
+// restRequest is a request about one model.
+type restRequest struct {
+	spec *pb.ModelSpec
+	body []byte
+}
+
+// restRoutes holds what each method does with each ending of a model's path.
+var restRoutes = map[string]struct {
+	api    string
+	answer func(*Gateway, context.Context, restRequest) ([]byte, error)
+}{
+	"GET ":           {"status", (*Gateway).restStatus},
+	"GET /metadata":  {"metadata", (*Gateway).restMetadata},
+	"POST :predict":  {"predict", (*Gateway).restPredict},
+	"POST :classify": {"classify", (*Gateway).restClassify},
+	"POST :regress":  {"regress", (*Gateway).restRegress},
+	"PUT ":           {"upload", (*Gateway).restUpload},
+	"DELETE ":        {"remove", (*Gateway).restRemove},
+}
+
+func (g *Gateway) newREST() *http.Server {
+	return &http.Server{
+		Handler: http.HandlerFunc(g.answerHTTP), TLSConfig: g.config.RESTTLS,
+		ReadTimeout: g.config.Timeout, IdleTimeout: idleTime, ErrorLog: slog.NewLogLogger(g.config.Logger.Handler(), slog.LevelDebug),
+	}
+}
+
+func (g *Gateway) serveREST(listener net.Listener) error {
+	if g.config.RESTTLS != nil {
+		return g.rest.ServeTLS(listener, "", "")
+	}
+	return g.rest.Serve(listener)
+}
+
+func (g *Gateway) answerHTTP(w http.ResponseWriter, r *http.Request) {
+	if g.config.CORS {
+		w.Header().Set("Access-Control-Allow-Origin", "*")
+		w.Header().Set("Access-Control-Allow-Methods", "POST, GET")
+		w.Header().Set("Access-Control-Allow-Headers", "Content-Type, Authorization, traceparent")
+	}
+	body, err := []byte("{}\n"), g.authorise(r.Header.Get("Authorization"))
+	switch path, origin := r.URL.Path, r.Header.Get("Origin"); {
+	case path == "/healthz":
+		err = nil
+	case path == "/readyz":
+		err = g.ready(r.Context())
+	case r.Method == http.MethodOptions:
+		if err = nil; !strings.HasPrefix(origin, "http://") && !strings.HasPrefix(origin, "https://") {
+			err = status.Invalidf("OPTIONS needs an Origin that is an http or https address, got %q", origin)
+		}
+	case err != nil:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	case path == g.config.MetricsPath && path != "":
+		g.metrics.ServeHTTP(w, r)
+		return
+	case !strings.HasPrefix(path, "/v1/"):
+		http.NotFound(w, r)
+		return
+	case path == "/v1/models" && r.Method == http.MethodGet:
+		body, err = indented(g.listJSON(r.Context()))
+	default:
+		body, err = g.answerModel(w, r)
+	}
+	if err != nil {
+		body, _ = indented(object{"error": err.Error()}, nil) // no string fails
+	}
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(g.config.Timeout)) // every connection of ours has one
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(verdictOf(err).http)
+	_, _ = w.Write(body) // the caller has gone
+}
+
+func indented(value object, err error) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	}
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", " ")
+	err = encoder.Encode(value)
+	return text.Bytes(), err
+}
+
+func (g *Gateway) answerModel(w http.ResponseWriter, r *http.Request) (reply []byte, err error) {
+	spec, ending := parsePath(r.URL.EscapedPath())
+	route, found := restRoutes[r.Method+" "+ending]
+	if spec == nil || !found {
+		return nil, status.Invalidf("Malformed request: %s %s", r.Method, r.URL.EscapedPath())
+	}
+	changes := r.Method == http.MethodPut || r.Method == http.MethodDelete
+	if changes && !g.config.Uploads {
+		return nil, errNoUploads
+	}
+	err = g.observe(r.Context(), telemetry.Headers(r.Header), "REST", route.api, func(ctx context.Context) error {
+		body, err := g.readBody(w, r)
+		if err != nil {
+			return err
+		}
+		limit := g.config.Timeout
+		if changes {
+			limit = loadTime
+		}
+		ctx, cancel := context.WithTimeout(ctx, limit)
+		defer cancel()
+		reply, err = route.answer(g, ctx, restRequest{spec, body})
+		return err
+	})
+	return reply, err
+}
+
+// parsePath returns nil for a path that names no model.
+func parsePath(path string) (spec *pb.ModelSpec, ending string) {
+	parts := modelPath.FindStringSubmatch(path)
+	if parts == nil {
+		return nil, ""
+	}
+	spec = new(pb.ModelSpec)
+	spec.Name, _ = url.PathUnescape(parts[1]) // the server has refused a bad escape
+	spec.VersionLabel, _ = url.PathUnescape(parts[3])
+	if parts[2] != "" {
+		number, err := strconv.ParseInt(parts[2], 10, 64)
+		if err != nil {
+			return nil, ""
+		}
+		spec.Version = wrapperspb.Int64(number)
+	}
+	return spec, parts[4]
+}
+
+func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request) (_ []byte, err error) {
+	var source io.ReadCloser = http.MaxBytesReader(w, r.Body, g.config.MaxBody)
+	if r.Header.Get("Content-Encoding") == "gzip" {
+		if source, err = gzip.NewReader(source); err == nil {
+			source = http.MaxBytesReader(w, source, g.config.MaxBody)
+		}
+	}
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), trustedLength)+bytes.MinRead))
+	if err == nil {
+		_, err = body.ReadFrom(source)
+	}
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case err == nil:
+		return body.Bytes(), nil
+	case tooLarge:
+		return nil, status.Errorf(status.ResourceExhausted, "%w: the limit is %d bytes", err, g.config.MaxBody)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, status.Errorf(status.DeadlineExceeded, "the body did not arrive within %v", g.config.Timeout)
+	default:
+		return nil, status.Invalidf("cannot read the body: %w", err)
+	}
+}
+
+func (g *Gateway) restStatus(ctx context.Context, r restRequest) ([]byte, error) {
+	response, err := g.status(ctx, &pb.StatusRequest{ModelSpec: r.spec})
+	return indented(statusJSON(response.GetVersions()), err)
+}
+
+func (g *Gateway) restMetadata(ctx context.Context, r restRequest) ([]byte, error) {
+	s, err := g.find(ctx, r.spec)
+	if err != nil {
+		return nil, err
+	}
+	defer s.release()
+	return indented(s.metadataJSON(), nil)
+}
+
+func (g *Gateway) restPredict(ctx context.Context, r restRequest) ([]byte, error) {
+	s, err := g.find(ctx, r.spec)
+	if err != nil {
+		return nil, err
+	}
+	defer s.release()
+	signature, err := s.signature(restjson.SignatureName(r.body), status.InvalidArgument)
+	if err != nil {
+		return nil, err
+	}
+	inputs, rows, err := restjson.ReadPredict(r.body, signature.Inputs)
+	if err != nil {
+		return nil, err
+	}
+	outputs, err := g.call(ctx, s, signature, inputs, nil)
+	if err != nil {
+		return nil, err
+	}
+	return restjson.WritePredict(outputs, rows)
+}
+
+func (g *Gateway) restExamples(ctx context.Context, r restRequest, method string) (*pb.MultiResponse_Result, error) {
+	input, err := restjson.ReadExamples(r.body)
+	if err != nil {
+		return nil, err
+	}
+	r.spec.SignatureName = restjson.SignatureName(r.body)
+	return inference{g, g.find}.single(ctx, &pb.ExampleRequest{ModelSpec: r.spec, Input: input}, method)
+}
+
+func (g *Gateway) restClassify(ctx context.Context, r restRequest) ([]byte, error) {
+	result, err := g.restExamples(ctx, r, classifyMethod)
+	return restjson.WriteClassifications(result.GetClassifications()), err
+}
+
+func (g *Gateway) restRegress(ctx context.Context, r restRequest) ([]byte, error) {
+	result, err := g.restExamples(ctx, r, regressMethod)
+	return restjson.WriteRegressions(result.GetRegressions()), err
+}
+
+// checkChange keeps uploads and removals to whole models of the catalogue. A folder would undo them at its next poll.
+func (g *Gateway) checkChange(spec *pb.ModelSpec) error {
+	switch {
+	case spec.GetVersion() != nil || spec.GetVersionLabel() != "":
+		return status.Invalidf("a model is added or removed by its name alone, with no version or label")
+	case g.folder(spec.GetName()) != nil || strings.Contains(spec.GetName(), "@"):
+		return status.Errorf(status.FailedPrecondition, "the name %q belongs to a model folder", spec.GetName()).WithHint("change the folder instead")
+	}
+	return nil
+}
+
+func (g *Gateway) restUpload(ctx context.Context, r restRequest) ([]byte, error) {
+	err := g.checkChange(r.spec)
+	if err == nil {
+		_, err = g.client.Load(ctx, r.spec.GetName(), client.Bytes(r.body), client.LoadOptions{Tags: g.config.Tags, PerReplica: true})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return g.restStatus(ctx, r)
+}
+
+func (g *Gateway) restRemove(ctx context.Context, r restRequest) ([]byte, error) {
+	err := g.checkChange(r.spec)
+	if err == nil {
+		err = g.client.Unload(ctx, r.spec.GetName())
+	}
+	if err == nil {
+		_, err = g.catalogue.fresh(ctx)
+	}
+	return indented(object{}, err)
+}

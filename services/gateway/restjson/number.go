@@ -1,0 +1,139 @@
+package restjson
+
+import (
+	"math"
+	"strconv"
+)
+
+// exactPowers are the powers of ten that a float64 holds exactly.
+var exactPowers = [...]float64{
+	1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22,
+}
+
+// number is digits times ten to the power, unless it is too long for that.
+type number struct {
+	digits   uint64
+	power    int
+	negative bool
+	// whole is set if the text has neither a point nor an exponent.
+	whole, long bool
+}
+
+// appendDigits takes the digits at data[at:] into a value, and returns where they end.
+func appendDigits(value uint64, data []byte, at int) (uint64, int) {
+	for ; at < len(data) && data[at]-'0' <= 9; at++ {
+		value = value*10 + uint64(data[at]-'0')
+	}
+	return value, at
+}
+
+// number reads a finite number. If none comes next, it does not move.
+func (r *reader) number() (n number, ok bool) {
+	const safeDigits, safeExponentDigits = 19, 4
+	n.negative = r.peek() == '-'
+	data, start := r.data, r.at
+	if n.negative {
+		start++
+	}
+	digits, at := appendDigits(0, data, start)
+	count := at - start
+	if count == 0 || count > 1 && data[start] == '0' {
+		return n, false
+	}
+	n.whole = true
+	if at < len(data) && data[at] == '.' {
+		if start = at + 1; digits == 0 && count == 1 {
+			count = 0
+		}
+		if digits, at = appendDigits(digits, data, start); at == start {
+			return n, false
+		}
+		n.whole, n.power, count = false, start-at, count+at-start
+	}
+	n.digits, n.long = digits, count > safeDigits
+	if at < len(data) && data[at]|0x20 == 'e' {
+		sign := 1
+		if start = at + 1; start < len(data) && (data[start] == '-' || data[start] == '+') {
+			if data[start] == '-' {
+				sign = -1
+			}
+			start++
+		}
+		if digits, at = appendDigits(0, data, start); at == start {
+			return n, false
+		}
+		n.whole, n.power, n.long = false, n.power+sign*int(digits), n.long || at-start > safeExponentDigits
+	}
+	r.at = at
+	return n, true
+}
+
+// float reads any number. If it is to be narrowed, the result need only round to the right float32.
+func (r *reader) float(narrowed bool) float64 {
+	r.peek()
+	start := r.at
+	n, ok := r.number()
+	if !ok {
+		return r.nonFinite()
+	}
+	if !n.long && n.power > -len(exactPowers) && n.power < len(exactPowers) {
+		value := float64(n.digits)
+		if n.power < 0 {
+			value /= exactPowers[-n.power]
+		} else {
+			value *= exactPowers[n.power]
+		}
+		if n.negative {
+			value = -value
+		}
+		if n.digits <= 1<<53 || narrowed && !nearTie(value) {
+			return value
+		}
+	}
+	value, err := strconv.ParseFloat(string(r.data[start:r.at]), 64)
+	if err != nil {
+		r.at = start
+		r.want("a number that fits a float64")
+	}
+	return value
+}
+
+// nearTie reports whether an error of a few units in the last place could change which float32 is nearest.
+func nearTie(value float64) bool {
+	const dropped, margin = 52 - 23, 4
+	return math.Float64bits(value)&(1<<dropped-1)-(1<<(dropped-1)-margin) <= 2*margin
+}
+
+func (r *reader) nonFinite() float64 {
+	switch {
+	case r.word("NaN"):
+		return math.NaN()
+	case r.word("Infinity"):
+		return math.Inf(1)
+	case r.word("-Infinity"):
+		return math.Inf(-1)
+	}
+	r.want("a number")
+	return 0
+}
+
+// integer reads a whole number between least and most, and returns it in two's complement.
+func (r *reader) integer(least int64, most uint64) uint64 {
+	r.peek()
+	start := r.at
+	n, ok := r.number()
+	if ok && n.long {
+		var err error
+		n.digits, err = strconv.ParseUint(string(r.data[start:r.at]), 10, 64)
+		ok = err == nil
+	}
+	switch {
+	case ok && n.whole && n.negative && n.digits <= -uint64(least):
+		return -n.digits
+	case ok && n.whole && !n.negative && n.digits <= most:
+		return n.digits
+	}
+	r.at = start
+	r.want("an integer from " + strconv.FormatInt(least, 10) + " to " + strconv.FormatUint(most, 10))
+	return 0
+}

@@ -1,0 +1,223 @@
+package restjson
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// Describe names an input with its type and shape, for errors.
+func Describe(input client.Endpoint) string {
+	shape := tensor.Shape(input.Shape).String()
+	if input.UnknownRank {
+		shape = " of any shape"
+	}
+	return fmt.Sprintf("%q (%s%s)", input.Name, input.DType, shape)
+}
+
+// DescribeAll is Describe for a signature's inputs.
+func DescribeAll(inputs []client.Endpoint) string {
+	if len(inputs) == 0 {
+		return "no inputs"
+	}
+	described := make([]string, len(inputs))
+	for i, input := range inputs {
+		described[i] = Describe(input)
+	}
+	return strings.Join(described, ", ")
+}
+
+func writable(dtype tensor.DType) bool {
+	return dtype.IsFloat() || dtype.IsInteger() || dtype == tensor.Bool || dtype == tensor.String
+}
+
+// column gathers the elements of one input.
+type column struct {
+	client.Endpoint
+	dtype tensor.DType
+	shape tensor.Shape
+	// given counts the instances that have had a value for it.
+	given   int
+	bytes   []byte
+	strings []string
+}
+
+type predictReader struct {
+	reader
+	inputs  []client.Endpoint
+	columns []column
+}
+
+// ReadPredict reads a predict request for a signature's inputs, and reports whether it is in row form.
+func ReadPredict(body []byte, inputs []client.Endpoint) (tensors map[string]*tensor.Tensor, rows bool, err error) {
+	p := &predictReader{reader: reader{data: body}, inputs: inputs}
+	for _, input := range inputs {
+		dtype, _ := tensor.ParseDType(input.DType) // no name gives Invalid, which is refused next
+		if !writable(dtype) {
+			return nil, false, status.Invalidf("input %s has a type that JSON cannot carry", Describe(input)).WithHint("use gRPC")
+		}
+		p.columns = append(p.columns, column{Endpoint: input, dtype: dtype, shape: tensor.Shape{}})
+	}
+	const oneForm = `a request has exactly one of "instances" and "inputs"`
+	found := false
+	p.object(func(key string) {
+		switch {
+		case key != "instances" && key != "inputs":
+			p.other(key)
+		case found:
+			p.failf(oneForm)
+		case key == "instances":
+			found, rows = true, true
+			p.instances()
+		default:
+			found = true
+			p.item(0, p.namesNext(), false)
+		}
+	})
+	if !found {
+		p.failf(oneForm)
+	}
+	if p.err != nil {
+		return nil, false, p.err
+	}
+	tensors = make(map[string]*tensor.Tensor, len(inputs))
+	for i := range p.columns {
+		if tensors[inputs[i].Name], err = p.columns[i].tensor(); err != nil {
+			return nil, false, err
+		}
+	}
+	return tensors, rows, nil
+}
+
+func (p *predictReader) instances() {
+	for i := range p.columns {
+		p.columns[i].shape = tensor.Shape{0}
+	}
+	count, named := 0, false
+	p.list(func() {
+		if count == 0 {
+			named = p.namesNext()
+		}
+		p.item(count, named, true)
+		count++
+	})
+	if count == 0 {
+		p.failf(`"instances" is empty`)
+	}
+	for i := range p.columns {
+		p.columns[i].shape[0] = count
+	}
+}
+
+// item reads one value for each input: a row of it, or else the whole.
+func (p *predictReader) item(index int, named, isRow bool) {
+	depth := 0
+	if isRow {
+		depth = 1
+	}
+	switch {
+	case named:
+		p.object(func(name string) {
+			i := slices.IndexFunc(p.inputs, func(e client.Endpoint) bool { return e.Name == name })
+			switch {
+			case i < 0 && isRow:
+				p.failf("instance %d has %q, and the signature takes %s", index, name, DescribeAll(p.inputs))
+			case i < 0:
+				p.skip(0)
+			case p.columns[i].given > index:
+				p.failf("input %q is given twice", name)
+			default:
+				p.fill(&p.columns[i], depth)
+			}
+		})
+	case len(p.columns) == 1:
+		p.fill(&p.columns[0], depth)
+	default:
+		p.want("an object that names " + DescribeAll(p.inputs))
+	}
+	for i := range p.columns {
+		if p.err == nil && p.columns[i].given <= index {
+			p.failf("input %s is missing", Describe(p.inputs[i]))
+		}
+	}
+}
+
+func (p *predictReader) fill(c *column, depth int) {
+	c.given++
+	if p.nested(c, depth); p.err != nil {
+		p.err = status.Invalidf("input %s: %w", Describe(c.Endpoint), p.err)
+	}
+}
+
+func (r *reader) nested(c *column, depth int) {
+	if !r.accept('[') {
+		if depth < len(c.shape) {
+			r.want("a list, like those before it")
+		}
+		r.element(c)
+		return
+	}
+	if depth == len(c.shape) {
+		if len(c.bytes)+len(c.strings) > 0 || depth == maxDepth {
+			r.failf("the lists are nested unevenly or too deep")
+			return
+		}
+		c.shape = append(c.shape, -1)
+	}
+	length := 0
+	for more := !r.accept(']'); more; more = r.more(']') {
+		r.nested(c, depth+1)
+		length++
+	}
+	if want := c.shape[depth]; want >= 0 && want != length && r.err == nil {
+		r.failf("the lists are uneven: want %d elements, got %d", want, length)
+	}
+	c.shape[depth] = length
+}
+
+func (r *reader) element(c *column) {
+	const widest = 8
+	if cap(c.bytes)-len(c.bytes) < widest && c.dtype != tensor.String {
+		c.bytes = slices.Grow(c.bytes, max(len(c.bytes), 8*widest)) // append alone grows large slices slowly
+	}
+	var bits uint64
+	switch c.dtype {
+	case tensor.Float32:
+		bits = uint64(math.Float32bits(float32(r.float(true))))
+	case tensor.Float64:
+		bits = math.Float64bits(r.float(false))
+	case tensor.Float16:
+		bits = uint64(tensor.NewF16(float32(r.float(true))))
+	case tensor.BFloat16:
+		bits = uint64(tensor.NewBF16(float32(r.float(true))))
+	case tensor.String:
+		c.strings = append(c.strings, string(r.binary()))
+		return
+	case tensor.Bool:
+		if r.word("true") {
+			bits = 1
+		} else if !r.word("false") {
+			r.want("true or false")
+		}
+	default:
+		if spare := 64 - 8*c.dtype.Size(); c.dtype.IsSigned() {
+			bits = r.integer(int64(math.MinInt64)>>spare, uint64(math.MaxInt64)>>spare)
+		} else {
+			bits = r.integer(0, uint64(math.MaxUint64)>>spare)
+		}
+	}
+	c.bytes = binary.LittleEndian.AppendUint64(c.bytes, bits)[:len(c.bytes)+c.dtype.Size()]
+}
+
+func (c *column) tensor() (*tensor.Tensor, error) {
+	if c.dtype == tensor.String {
+		return tensor.Vector(c.strings...).Reshape(c.shape)
+	}
+	return tensor.FromBytes(c.dtype, c.shape, c.bytes)
+}

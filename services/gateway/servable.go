@@ -1,0 +1,117 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/graph"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+	"github.com/trestle-ml/trestle/pkg/wire"
+	"github.com/trestle-ml/trestle/services/gateway/restjson"
+	pb "github.com/trestle-ml/trestle/services/gateway/servingproto"
+)
+
+const defaultSignature = "serving_default"
+
+// servable is a version of a model that can be called.
+type servable struct {
+	// name and number are what Serving's clients call it.
+	name   string
+	number int64
+	// model is what the bus calls it, and pin the version that calls name there, if any.
+	model *client.Model
+	pin   int
+	// users counts the requests that hold it.
+	users atomic.Int32
+	// gone is set once the bus has denied all knowledge of it.
+	gone atomic.Bool
+}
+
+func (s *servable) release() { s.users.Add(-1) }
+
+// busName is the name in the catalogue of one version of a model folder. Each is a model of its own there, since
+// Serving's users choose the numbers, and serve and retire them in any order.
+func busName(name string, number int64) string { return name + "@" + strconv.FormatInt(number, 10) }
+
+// finder returns the version that a request names. The caller must release it.
+type finder func(context.Context, *pb.ModelSpec) (*servable, error)
+
+func (s *servable) always(context.Context, *pb.ModelSpec) (*servable, error) {
+	s.users.Add(1)
+	return s, nil
+}
+
+// find looks in the model folders, and for any other name in the catalogue.
+func (g *Gateway) find(ctx context.Context, spec *pb.ModelSpec) (s *servable, err error) {
+	if spec.GetName() == "" {
+		return nil, status.Invalidf("the request has no model name")
+	}
+	if f := g.folder(spec.GetName()); f != nil {
+		noteModel(ctx, f.name)
+		return f.find(spec)
+	}
+	if s, err = g.catalogue.find(ctx, spec); err == nil {
+		noteModel(ctx, s.name)
+	}
+	return s, err
+}
+
+// notFound ends as Serving's message does, since clients match on it.
+func notFound(spec *pb.ModelSpec) error {
+	if spec.GetVersion() != nil {
+		return status.Errorf(status.NotFound, "Servable not found for request: Specific(%s, %d)", spec.GetName(), spec.GetVersion().GetValue())
+	}
+	return status.Errorf(status.NotFound, "Servable not found for request: Latest(%s)", spec.GetName())
+}
+
+func unknownLabel(spec *pb.ModelSpec) error {
+	return status.Invalidf("model %q has no version with the label %q", spec.GetName(), spec.GetVersionLabel())
+}
+
+// signature finds a signature, or fails with the code that the API in hand uses for that.
+func (s *servable) signature(name string, missing status.Code) (*client.Signature, error) {
+	var names []string
+	for i, signature := range s.model.Signatures {
+		if signature.Name == cmp.Or(name, defaultSignature) {
+			return &s.model.Signatures[i], nil
+		}
+		names = append(names, strconv.Quote(signature.Name))
+	}
+	return nil, status.Errorf(missing, "model %q has no signature %q: it has %s", s.name, cmp.Or(name, defaultSignature), cmp.Or(strings.Join(names, ", "), "none"))
+}
+
+func (s *servable) spec(signature string) *pb.ModelSpec {
+	return &pb.ModelSpec{Name: s.name, Version: wrapperspb.Int64(s.number), SignatureName: signature}
+}
+
+// call runs a signature, for all its outputs unless fetches names some.
+func (g *Gateway) call(ctx context.Context, s *servable, signature *client.Signature, inputs map[string]*tensor.Tensor, fetches []string) (map[string]*tensor.Tensor, error) {
+	start := time.Now()
+	result, err := g.client.Call(ctx, s.model.Name, client.Call{Inputs: inputs, Signature: signature.Name, Fetches: fetches, Version: s.pin, AnyShape: true})
+	if err == nil {
+		g.metrics.noteCall(ctx, start)
+		return result.Outputs, nil
+	}
+	failure := status.From(err)
+	if failure.Message == wire.NoModel(s.model.Name).Error() {
+		s.gone.Store(true)
+		return nil, notFound(s.spec(""))
+	}
+	misshapen := slices.IndexFunc(signature.Inputs, func(e client.Endpoint) bool {
+		return !(graph.PartialShape{UnknownRank: e.UnknownRank, Dims: e.Shape}).Admits(inputs[e.Name].Shape())
+	})
+	if failure.Code == status.InvalidArgument && misshapen >= 0 {
+		input := signature.Inputs[misshapen]
+		return nil, failure.WithHint("the signature takes %s, and the request's has shape %v", restjson.Describe(input), inputs[input.Name].Shape())
+	}
+	return nil, err
+}
