@@ -10,9 +10,15 @@ linters:
           deny:
             - {pkg: "C$", desc: "the binary is static"}
         only-stack-runs-services:
-          files: ["!$test", "!**/pkg/stack/**"]
+          files: ["!$test", "!**/pkg/stack/**", "!**/services/gateway/**"]
+          list-mode: lax
+          allow: [github.com/trestle-ml/trestle/services/gateway]
           deny:
             - {pkg: github.com/trestle-ml/trestle/services, desc: "services meet only on the bus, and only stack starts them"}
+        only-the-command-links-the-gateway:
+          files: ["!$test", "!**/cmd/**", "!**/services/gateway/**"]
+          deny:
+            - {pkg: github.com/trestle-ml/trestle/services/gateway, desc: "a program that imports stack must not link a gRPC server and an S3 client"}
         libraries-need-no-stack:
           files: ["!$test", "**/pkg/**", "**/services/**"]
           deny:

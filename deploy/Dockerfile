@@ -11,5 +11,7 @@ COPY --from=build /trestle /trestle
 # A volume mounted here, for `serve --data /data`, takes this folder's owner.
 COPY --from=build --chown=65532:65532 /data /data
 USER 65532:65532
+# With these set and no command given, it serves /models/$MODEL_NAME as TensorFlow Serving's image does.
+ENV MODEL_BASE_PATH=/models MODEL_NAME=model
+EXPOSE 8500 8501
 ENTRYPOINT ["/trestle"]
-CMD ["--help"]

@@ -1,4 +1,4 @@
-# The four services, each in a container of its own, with NATS and Jaeger.
+# The four services and the gateway, each in a container of its own, with NATS and Jaeger.
 #
 #   docker compose up --detach --wait
 #   docker compose up --detach --wait --scale lowerer=3 --scale executor-device=2
@@ -17,6 +17,7 @@ x-service: &service
   stop_grace_period: 35s # longer than the drain
   environment:
     TRESTLE_SERVER: nats://nats:4222
+    MODEL_BASE_PATH: "" # the gateway serves what is loaded on the bus, and no folder
     TRESTLE_HEALTH: 127.0.0.1:8080
     OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
   depends_on:
@@ -45,6 +46,10 @@ services:
   executor-host:
     <<: *service
     command: [serve, executor, --role, host]
+  gateway:
+    <<: *service
+    command: [serve, gateway, --port=8500, --rest_api_port=8501]
+    ports: ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
 
   nats:
     image: nats:2.15-alpine

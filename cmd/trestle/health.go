@@ -15,7 +15,6 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/spf13/cobra"
 
-	"github.com/trestle-ml/trestle/pkg/stack"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -28,7 +27,7 @@ const (
 // healthServer says that the process is alive from its start, and ready once it has a stack that is.
 type healthServer struct {
 	http.Server
-	stack atomic.Pointer[stack.Stack]
+	stack atomic.Pointer[deployment]
 }
 
 // serveHealth opens no port if address is empty.
@@ -56,7 +55,7 @@ func (h *healthServer) answerReady(w http.ResponseWriter, request *http.Request)
 	defer cancel()
 	if running := h.stack.Load(); running == nil {
 		http.Error(w, "the services are starting", http.StatusServiceUnavailable)
-	} else if err := running.Ready(ctx); err != nil {
+	} else if err := (*running).Ready(ctx); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	} else {
 		fmt.Fprintln(w, "ready")
@@ -67,7 +66,7 @@ func (h *healthServer) answerMetrics(w http.ResponseWriter, request *http.Reques
 	if running := h.stack.Load(); running == nil {
 		http.Error(w, "the services are starting", http.StatusServiceUnavailable)
 	} else {
-		running.Metrics().ServeHTTP(w, request)
+		(*running).Metrics().ServeHTTP(w, request)
 	}
 }
 

@@ -74,6 +74,8 @@ func printModel(model *client.Model) error {
 		addEndpoints(&t, "output", signature.Outputs)
 		if signature.Warning != nil {
 			t.row("  cannot run: " + signature.Warning.Error())
+		} else if example := curlExample(model.Name, signature); example != "" {
+			t.row("  " + example)
 		}
 	}
 	t.row("")

@@ -21,7 +21,9 @@ func execute() int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
-	command, err := newRootCommand().ExecuteContextC(ctx)
+	root := newRootCommand()
+	root.SetArgs(asServing(root, os.Args[1:]))
+	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}

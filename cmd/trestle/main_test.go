@@ -226,13 +226,13 @@ func TestOpsPageIsCurrent(t *testing.T) {
 }
 
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
-	page := readPage(t, "cli.md")
+	page := readPage(t, "cli.md") + readPage(t, "serving.md")
 	for _, c := range newRootCommand().Commands() {
 		if c.Example == "" || !strings.Contains(page, fmt.Sprintf("`trestle %s", c.Name())) {
 			t.Errorf("%s lacks an example, or its place in docs/cli.md", c.Name())
 		}
 		c.Flags().VisitAll(func(flag *pflag.Flag) {
-			if !strings.Contains(page, "--"+flag.Name) {
+			if !flag.Hidden && !strings.Contains(page, "--"+flag.Name) {
 				t.Errorf("docs/cli.md lacks %s --%s", c.Name(), flag.Name)
 			}
 		})

@@ -56,7 +56,7 @@ a feature that Trestle lacks; 4 unavailable, timed out or an internal error.`,
 	root.PersistentFlags().StringVar(&g.jaeger, "jaeger", "", "`URL` of Jaeger, to print a link to each trace (or TRESTLE_JAEGER)")
 	g.credentials.register(root.PersistentFlags())
 	root.AddCommand(
-		newRunCommand(g), newBenchCommand(g), newInspectCommand(g), newExplainCommand(g), newCheckCommand(), newOpsCommand(),
+		newRunCommand(g), newBenchCommand(g), newInspectCommand(g), newExplainCommand(g), newCheckCommand(), newReplayCommand(g), newOpsCommand(),
 		newServeCommand(g), newLoadCommand(g), newModelsCommand(g), newRollbackCommand(g), newUnloadCommand(g),
 		newSnapshotCommand(g), newExportCommand(g), newStatusCommand(g), newHealthCommand(),
 	)

@@ -17,6 +17,8 @@ import (
 	"github.com/trestle-ml/trestle/pkg/stack"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
+	"github.com/trestle-ml/trestle/services/gateway"
+	pb "github.com/trestle-ml/trestle/services/gateway/servingproto"
 )
 
 type serveCommand struct {
@@ -26,6 +28,10 @@ type serveCommand struct {
 	config                             stack.Config
 	role, health, verbosity, logFormat string
 	drain                              time.Duration
+
+	serving     servingFlags
+	withGateway bool
+	models      *pb.ServerConfig
 }
 
 func newServeCommand(g *globals) *cobra.Command {
@@ -34,10 +40,12 @@ func newServeCommand(g *globals) *cobra.Command {
 		Use:   "serve [SERVICE...]",
 		Short: "Run the services",
 		Long: `Run services: any of importer, clusterer, lowerer and executor, and all of them by default.
+A fifth, gateway, answers TensorFlow Serving's clients. It runs if it is named, or given a port or a model.
 
 With --server they join that NATS server, which needs JetStream. Without it they get an
 embedded one. On SIGTERM or an interrupt they finish the work in hand and exit with 0.`,
 		Example: `  trestle serve --data ~/.trestle
+  trestle serve --model_name mine --model_base_path /models/mine --rest_api_port 8501
   trestle serve lowerer --server nats://bus:4222
   trestle serve executor --role device --server nats://bus:4222 --health 127.0.0.1:8080`,
 		RunE: action(s.run),
@@ -45,7 +53,9 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 	for _, service := range stack.Services() {
 		command.ValidArgs = append(command.ValidArgs, string(service))
 	}
+	command.ValidArgs = append(command.ValidArgs, gateway.Name)
 	s.flags = command.Flags()
+	s.serving.register(s.flags)
 	s.flags.StringVar(&s.config.Listen, "listen", "", "the `HOST:PORT` of the embedded server (default "+defaultAddress+")")
 	s.flags.StringVar(&s.config.DataDir, "data", "", "keep the embedded server's models in this `DIR`, not in memory")
 	s.flags.StringVar(&s.role, "role", "", "the executor's only `ROLE`: device or host (default both)")
@@ -68,9 +78,13 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 // configure completes the stack's configuration from the command line.
 func (s *serveCommand) configure(services []string) error {
 	config := &s.config
+	s.withGateway = s.serving.asked() || slices.Contains(services, gateway.Name)
 	for _, name := range services {
+		if name == gateway.Name {
+			continue
+		}
 		if !slices.Contains(stack.Services(), stack.Service(name)) {
-			return usagef("there is no service %q: choose from %v", name, stack.Services())
+			return usagef("there is no service %q: choose from %v", name, append(stack.Services(), gateway.Name))
 		}
 		config.Services = append(config.Services, stack.Service(name))
 	}
@@ -85,7 +99,10 @@ func (s *serveCommand) configure(services []string) error {
 	}
 	s.health = orVariable(s.health, healthVariable)
 	config.Metrics = s.health != ""
-	return cmp.Or(readLimitVariables(s.limits), s.chooseLog(), s.chooseBus())
+	if err := cmp.Or(readLimitVariables(s.limits), s.chooseLog(), s.chooseBus()); err != nil {
+		return err
+	}
+	return s.configureServing()
 }
 
 func (s *serveCommand) chooseLog() error {
@@ -115,6 +132,9 @@ func (s *serveCommand) chooseBus() (err error) {
 		s.config.NATS, err = s.credentials.connection()
 		return err
 	}
+	if s.withGateway && s.config.Listen == "" && s.config.Access == (stack.Access{}) && len(s.config.Services) == len(stack.Services()) {
+		return nil // like Serving, it opens only the ports that it was given
+	}
 	s.config.Listen = cmp.Or(s.config.Listen, defaultAddress)
 	if _, _, err := net.SplitHostPort(s.config.Listen); err != nil {
 		return usagef("--listen takes HOST:PORT, got %q", s.config.Listen)
@@ -135,27 +155,34 @@ func (s *serveCommand) run(ctx context.Context, services []string) error {
 		return err
 	}
 	defer health.Close()
-	running, err := stack.Start(ctx, s.config)
+	running, err := s.start(ctx)
+	var door *frontDoor
+	if status.CodeOf(err) == status.InvalidArgument {
+		return usageError{err}
+	}
+	if err == nil {
+		defer running.Close()
+		door, err = s.openGateway(ctx, running)
+		defer door.close()
+	}
 	if err != nil && ctx.Err() != nil {
 		logger.Info("stopped before the services started")
 		return nil //nolint:nilerr // being told to stop is no failure
 	}
-	if status.CodeOf(err) == status.InvalidArgument {
-		return usageError{err}
-	}
 	if err != nil {
 		return err
 	}
-	health.stack.Store(running)
+	health.stack.Store(&running)
 	logger.Info("ready", "services", s.config.Services, "url", withoutSecrets(running.URL()))
 
 	<-ctx.Done()
 	logger.Info("draining")
 	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.drain)
 	defer cancel()
-	if err := running.Drain(patience); err != nil {
+	if err := cmp.Or(door.drain(patience), running.Drain(patience)); err != nil {
 		logger.Warn("stopping with work in hand", "error", err)
 	}
+	door.close()
 	return running.Close()
 }
 

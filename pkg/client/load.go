@@ -62,6 +62,8 @@ type LoadOptions struct {
 	// PerReplica gives each executor a private copy of the model's variables and tables, as a streaming model that
 	// several replicas serve expects. By default one executor owns them, and they survive it in snapshots.
 	PerReplica bool
+	// AnyShape lets a call feed a placeholder with a shape other than the one it declares, as TensorFlow Serving does.
+	AnyShape bool
 	// Progress, if set, is told how the load is going, on the goroutine that called Load.
 	Progress func(Progress)
 }
@@ -128,7 +130,7 @@ func (c *Client) load(ctx context.Context, name string, source Source, options L
 	if err != nil {
 		return nil, err
 	}
-	submission := &wire.Submission{Model: name, Job: wire.NewToken(), Tags: options.Tags, Host: options.Host, PerReplica: options.PerReplica}
+	submission := &wire.Submission{Model: name, Job: wire.NewToken(), Tags: options.Tags, Host: options.Host, PerReplica: options.PerReplica, AnyShape: options.AnyShape}
 	uploaded, err := upload(ctx, s, append(files, libraries...), options.Progress)
 	if err != nil {
 		return nil, err

@@ -99,6 +99,10 @@ func (r *replica) run(ctx context.Context, service Service, id string, config *C
 	case Lowerer:
 		return lowerer.Start(ctx, r.conn, r.store, cpu.Target())
 	}
+	batching, err := config.Batching.complete()
+	if err != nil {
+		return err
+	}
 	device, err := cpu.New(cpu.Config{MaxCallBytes: int(limits.CallBytes)})
 	if err != nil {
 		return err
@@ -106,7 +110,7 @@ func (r *replica) run(ctx context.Context, service Service, id string, config *C
 	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{
 		ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device,
 		CallBytes: int(limits.CallBytes), CallTime: limits.CallTime,
-		ModelMemory: config.ModelMemory, SnapshotInterval: config.SnapshotInterval,
+		ModelMemory: config.ModelMemory, SnapshotInterval: config.SnapshotInterval, Batching: batching,
 	})
 	r.drain = running.Drain
 	r.free = func() error { return errors.Join(running.Close(), device.Close()) }

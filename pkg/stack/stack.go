@@ -77,6 +77,8 @@ type Config struct {
 
 	// SnapshotInterval is the longest that a write to a model's state waits to be stored. The default is 30 seconds.
 	SnapshotInterval time.Duration
+	// Batching, if set, makes the executor join concurrent calls.
+	Batching *Batching
 
 	// Limits bound what a model or a call may cost.
 	Limits Limits

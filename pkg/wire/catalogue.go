@@ -62,6 +62,7 @@ type Version struct {
 	Unsupported []string  `msgpack:"unsupported"`
 	Warnings    []Warning `msgpack:"warnings"`
 	PerReplica  bool      `msgpack:"per_replica"`
+	AnyShape    bool      `msgpack:"any_shape"`
 	Custody     `msgpack:",inline"`
 }
 

@@ -20,6 +20,8 @@ type Submission struct {
 	Host []string `msgpack:"host"`
 	// PerReplica gives each executor a state of its own, which has no owner and no snapshots.
 	PerReplica bool `msgpack:"per_replica"`
+	// AnyShape lets a call feed a placeholder with a shape other than the one it declares.
+	AnyShape bool `msgpack:"any_shape"`
 	// Call is made as soon as the model is ready.
 	Call *Call `msgpack:"call"`
 }

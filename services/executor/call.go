@@ -123,6 +123,9 @@ func (e *Executor) attempt(ctx context.Context, model *wire.Model, version *wire
 		}
 	}
 	run := func() (*wire.Result, error) { return e.run(ctx, in, r, feeds, call.Profile) }
+	if r.queue != nil && !call.Profile && !version.IsWritten() {
+		run = func() (*wire.Result, error) { return e.runBatched(ctx, in, r, feeds) }
+	}
 	if r.plan.Writes {
 		compute := run
 		run = func() (*wire.Result, error) { return e.applyOnce(ctx, in, call.ID, compute) }

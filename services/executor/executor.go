@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/trestle-ml/trestle/internal/batch"
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/interp"
@@ -41,20 +42,22 @@ type Config struct {
 	CallTime  time.Duration
 	// ModelMemory is how many bytes of models to keep loaded, or 0 for any number.
 	ModelMemory int64
+	// Batching, if set, joins concurrent calls. It must be complete.
+	Batching *batch.Config
 }
 
 // Executor is a running executor.
 type Executor struct {
 	Config
-	conn     *bus.Conn
-	store    *store.Store
-	view     *store.View
-	pipeline *pipeline
-	runtime  *interp.Runtime
-	latency  *telemetry.Timer
+	conn               *bus.Conn
+	store              *store.Store
+	view               *store.View
+	pipeline           *pipeline
+	runtime            *interp.Runtime
+	latency, batchWait *telemetry.Timer
 	// slots holds a token for each running call.
 	slots chan struct{}
-	// background counts the instances that are loading.
+	// background counts the instances that are loading, and the threads that run batches.
 	background sync.WaitGroup
 	peers      peers
 	// freed counts the bytes of dropped instances that have not been handed back to the system.
@@ -75,6 +78,7 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (
 	}
 	e.runtime = e.newRuntime(e.pipeline)
 	e.latency = conn.Metrics.Timer("trestle.call.duration", "Time that an executor takes to run a call.", telemetry.Labels{"model", "signature"})
+	e.batchWait = conn.Metrics.Timer("trestle.batch.wait", "Time that a call waits for its batch to start.", telemetry.Labels{"model", "batch_size"})
 	if config.HostWork {
 		err = conn.Serve(bus.Endpoint{
 			Name: "host compute", Subject: wire.Channels(wire.Host), RollCall: wire.RollCall(wire.Host), Limit: callLimit, Handle: e.answerHost,

@@ -148,8 +148,22 @@ func (e *Executor) prepare(ctx context.Context, in *instance, call *wire.Signatu
 	if err != nil {
 		return nil, nil, err
 	}
-	runner, err := in.model.Load(ctx, plan)
+	runner, err := in.model.Load(ctx, in.enforced(plan))
 	return plan, runner, err
+}
+
+// enforced returns the plan to which calls are held. For a version that takes any shape, that is one which declares none.
+func (in *instance) enforced(plan *graph.Plan) *graph.Plan {
+	if !in.version.AnyShape {
+		return plan
+	}
+	lenient := *plan
+	lenient.Feeds = nil
+	for _, feed := range plan.Feeds {
+		feed.Shape = graph.AnyShape()
+		lenient.Feeds = append(lenient.Feeds, feed)
+	}
+	return &lenient
 }
 
 // drop takes an instance off the list. It is freed when its last call returns.

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/batch"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/interp"
 	"github.com/trestle-ml/trestle/pkg/wire"
@@ -21,6 +22,8 @@ type route struct {
 	inputs []string
 	// latest is where the instance keeps this route's last call.
 	latest int
+	// queue is nil unless its calls are batched.
+	queue *batch.Queue
 }
 
 // isHarmless reports whether running a call changes nothing, here or in a worker.
@@ -54,6 +57,7 @@ func (e *Executor) route(ctx context.Context, in *instance, call *wire.Call) (*r
 	if r.plan, r.runner, err = e.prepare(ctx, in, resolved); err != nil {
 		return nil, in.manifest.ExplainInputs(call, resolved, err)
 	}
+	r.queue = e.newQueue(in, r, call)
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if workers != in.workers.Load() { // the plan is good for this call, which came before the change

@@ -46,43 +46,64 @@ func checkModel(config *pb.ModelConfig) (*settings, error) {
 	return &settings{config, base}, err
 }
 
-// Configure replaces the list of model folders, and waits until their versions are available. The first
-// configuration waits for base paths that are still empty or missing, and later ones fail on them.
-func (g *Gateway) Configure(ctx context.Context, config *pb.ServerConfig, first bool) error {
+// Configure gives a gateway its first model folders, and waits until their versions are available,
+// however long a base path stays empty or missing.
+func (g *Gateway) Configure(ctx context.Context, config *pb.ServerConfig) error {
+	changed, err := g.adopt(config, func(*pb.ModelConfig) error { return nil })
+	if err == nil {
+		err = awaitAll(ctx, changed, true)
+	}
+	for _, model := range config.GetModelConfigList().GetConfig() {
+		if err == nil && !g.config.EarlyLabels {
+			err = g.folder(model.GetName()).checkLabels(model.GetVersionLabels(), nil)
+		}
+	}
+	return err
+}
+
+// Reconfigure replaces the list of model folders. The changes follow in the background.
+func (g *Gateway) Reconfigure(config *pb.ServerConfig) error {
+	_, err := g.adopt(config, g.checkLabels)
+	return err
+}
+
+// reload is Reconfigure for a caller that waits for the changes.
+func (g *Gateway) reload(ctx context.Context, request *pb.ReloadRequest) (*pb.ReloadResponse, error) {
+	changed, err := g.adopt(request.GetConfig(), g.checkLabels)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ReloadResponse{Status: outcomeOf(nil)}, awaitAll(ctx, changed, false)
+}
+
+func awaitAll(ctx context.Context, folders []*folder, patient bool) error {
+	waits, ctx := errgroup.WithContext(ctx)
+	for _, f := range folders {
+		waits.Go(func() error { return f.await(ctx, patient) })
+	}
+	return waits.Wait()
+}
+
+// adopt applies a configuration if the whole of it is sound, and returns the folders that it changed.
+func (g *Gateway) adopt(config *pb.ServerConfig, check func(*pb.ModelConfig) error) ([]*folder, error) {
 	if config.GetModelConfigList() == nil {
-		return status.Invalidf("the configuration has no model_config_list")
+		return nil, status.Invalidf("the configuration has no model_config_list")
 	}
 	wanted := map[string]*settings{}
 	for _, model := range config.GetModelConfigList().GetConfig() {
 		if wanted[model.GetName()] != nil {
-			return status.Invalidf("the configuration lists model %q twice", model.GetName())
+			return nil, status.Invalidf("the configuration lists model %q twice", model.GetName())
 		}
 		s, err := checkModel(model)
-		if err == nil && !first {
-			err = g.checkLabels(model)
-		}
 		if err != nil {
-			return fmt.Errorf("model %q: %w", model.GetName(), err)
+			return nil, fmt.Errorf("model %q: %w", model.GetName(), err)
+		}
+		if err := check(model); err != nil {
+			return nil, err
 		}
 		wanted[model.GetName()] = s
 	}
-	changed, err := g.apply(wanted)
-	if err != nil {
-		return err
-	}
-	waits, waiting := errgroup.WithContext(ctx)
-	for _, f := range changed {
-		waits.Go(func() error { return f.await(waiting, first) })
-	}
-	if err := waits.Wait(); err != nil || !first || g.config.EarlyLabels {
-		return err
-	}
-	for _, f := range changed {
-		if err := f.checkLabels(wanted[f.name].GetVersionLabels(), nil); err != nil {
-			return err
-		}
-	}
-	return nil
+	return g.apply(wanted)
 }
 
 // checkLabels refuses to point a label at a version that cannot answer.
@@ -106,18 +127,19 @@ func (g *Gateway) apply(wanted map[string]*settings) (changed []*folder, err err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for name, s := range wanted {
+	for name := range wanted {
 		if g.folders[name] == nil {
 			g.folders[name] = newFolder(g, name)
 			g.background.Go(g.folders[name].follow)
 		}
-		if s.GetLoggingConfig() != nil {
-			g.config.Logger.Warn("logging_config has no effect: Trestle writes no request log", "model", name)
-		}
 	}
 	for name, f := range g.folders {
-		if f.configure(wanted[name]) {
-			changed = append(changed, f)
+		s := wanted[name]
+		if !f.configure(s) {
+			continue
+		}
+		if changed = append(changed, f); s != nil && s.GetLoggingConfig() != nil {
+			g.config.Logger.Warn("logging_config has no effect: Trestle writes no request log", "model", name)
 		}
 	}
 	return changed, nil

@@ -111,6 +111,11 @@ func New(c *client.Client, config Config) *Gateway {
 	return g
 }
 
+// loadOptions make a model behave as it does in Serving.
+func (g *Gateway) loadOptions() client.LoadOptions {
+	return client.LoadOptions{Tags: g.config.Tags, PerReplica: true, AnyShape: true}
+}
+
 // Listen opens the ports, and returns their addresses.
 func (g *Gateway) Listen() (restAddress, grpcAddress string, err error) {
 	if restAddress, err = g.listen("tcp", g.config.REST, g.serveREST); err != nil {

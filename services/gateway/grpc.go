@@ -15,7 +15,6 @@ import (
 	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/trestle-ml/trestle/pkg/telemetry"
-	pb "github.com/trestle-ml/trestle/services/gateway/servingproto"
 )
 
 // newGRPC gives the services Serving's names by hand, which keeps those names out of protobuf's global registry.
@@ -74,8 +73,4 @@ func shortened(err error) string {
 		message = message[:limit] + "...TRUNCATED"
 	}
 	return strings.ToValidUTF8(message, "")
-}
-
-func (g *Gateway) reload(ctx context.Context, request *pb.ReloadRequest) (*pb.ReloadResponse, error) {
-	return &pb.ReloadResponse{Status: outcomeOf(nil)}, g.Configure(ctx, request.GetConfig(), false)
 }

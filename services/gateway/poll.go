@@ -27,6 +27,8 @@ type progress struct {
 	err error
 	// empty says that there was nothing to load, and final that a version has used up its retries.
 	empty, final bool
+	// settling says that a version is being left alone for one more poll.
+	settling bool
 }
 
 // poller is the state of the goroutine that follows a base path.
@@ -85,12 +87,16 @@ func (p *poller) poll(ctx context.Context, hurry bool) (result progress) {
 	if err := p.list(ctx, hurry); err != nil {
 		return progress{err: err, empty: true}
 	}
+	settling := false
 	for _, number := range slices.Backward(slices.Sorted(maps.Keys(p.wanted))) {
-		if step := p.advance(ctx, number, hurry); step.err != nil && !result.final {
+		step := p.advance(ctx, number, hurry)
+		if settling = settling || step.settling; step.err != nil && !result.final {
 			result = step
 		}
 	}
-	p.retire()
+	if !settling {
+		p.retire()
+	}
 	return result
 }
 
@@ -150,7 +156,7 @@ func (p *poller) advance(ctx context.Context, number int64, hurry bool) progress
 	stamp, err := p.listed.shelf.Stamp(ctx, p.wanted[number])
 	if stamp != v.stamp {
 		if v.stamp, v.attempts = stamp, 0; !hurry {
-			return progress{}
+			return progress{settling: true}
 		}
 	}
 	if v.attempts == 0 || v.attempts <= config.Retries && time.Since(v.changed) >= config.RetryAfter {
@@ -189,7 +195,7 @@ func (p *poller) settle(v *version, number int64, err error) {
 func (p *poller) load(ctx context.Context, number int64, stamp string) (s *servable, err error) {
 	base, folder, name := p.listed.shelf, p.wanted[number], busName(p.name, number)
 	s = &servable{name: p.name, number: number}
-	s.model, err = p.g.client.Load(ctx, name, base.Source(ctx, folder), client.LoadOptions{Tags: p.g.config.Tags, PerReplica: true})
+	s.model, err = p.g.client.Load(ctx, name, base.Source(ctx, folder), p.g.loadOptions())
 	if err == nil {
 		err = p.checkVariables(s.model, base.Files(ctx), folder)
 	}

@@ -259,7 +259,7 @@ func (g *Gateway) checkChange(spec *pb.ModelSpec) error {
 func (g *Gateway) restUpload(ctx context.Context, r restRequest) ([]byte, error) {
 	err := g.checkChange(r.spec)
 	if err == nil {
-		_, err = g.client.Load(ctx, r.spec.GetName(), client.Bytes(r.body), client.LoadOptions{Tags: g.config.Tags, PerReplica: true})
+		_, err = g.client.Load(ctx, r.spec.GetName(), client.Bytes(r.body), g.loadOptions())
 	}
 	if err != nil {
 		return nil, err

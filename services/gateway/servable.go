@@ -96,7 +96,7 @@ func (s *servable) spec(signature string) *pb.ModelSpec {
 // call runs a signature, for all its outputs unless fetches names some.
 func (g *Gateway) call(ctx context.Context, s *servable, signature *client.Signature, inputs map[string]*tensor.Tensor, fetches []string) (map[string]*tensor.Tensor, error) {
 	start := time.Now()
-	result, err := g.client.Call(ctx, s.model.Name, client.Call{Inputs: inputs, Signature: signature.Name, Fetches: fetches, Version: s.pin, AnyShape: true})
+	result, err := g.client.Call(ctx, s.model.Name, client.Call{Inputs: inputs, Signature: signature.Name, Fetches: fetches, Version: s.pin})
 	if err == nil {
 		g.metrics.noteCall(ctx, start)
 		return result.Outputs, nil

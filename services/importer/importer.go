@@ -104,7 +104,7 @@ func (im *importer) enter(ctx context.Context, s *submission) (*wire.Version, er
 		now := time.Now()
 		model.Add(&wire.Version{
 			Job: s.Job, State: wire.Importing, Submitted: now, Changed: now, TraceID: telemetry.TraceID(ctx), Digest: s.digest, Host: s.Host,
-			PerReplica: s.PerReplica,
+			PerReplica: s.PerReplica, AnyShape: s.AnyShape,
 		})
 		return true
 	})

@@ -1,0 +1,30 @@
+package stack
+
+import (
+	"time"
+
+	"github.com/trestle-ml/trestle/internal/batch"
+)
+
+// Batching says how an executor joins concurrent calls of a signature along their first dimension. Use it only
+// for models that treat each row on its own. Calls that write state are never joined. The zero value suits most models.
+type Batching struct {
+	// MaxSize is the most rows in a batch. The default is the last of Sizes, or else 1000.
+	MaxSize int
+	// Sizes lists the sizes to which a batch is padded, rising to MaxSize. The default is the powers of two.
+	Sizes []int
+	// Wait is how long a call waits for others. With none, a batch is whatever came while the last was running.
+	Wait time.Duration
+	// MaxQueued is how many full batches of one signature may be waiting. The default is 10.
+	MaxQueued int
+	// Threads is how many batches of one signature run at once. The default is one for every two cores.
+	Threads int
+}
+
+func (b *Batching) complete() (*batch.Config, error) {
+	if b == nil {
+		return nil, nil
+	}
+	config, err := batch.Config(*b).Complete()
+	return &config, err
+}

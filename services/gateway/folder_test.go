@@ -1,0 +1,141 @@
+package gateway_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/trestle-ml/trestle/internal/bustest"
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/services/gateway"
+	pb "github.com/trestle-ml/trestle/services/gateway/servingproto"
+)
+
+func TestASwapUnderLoadDropsNothing(t *testing.T) {
+	t.Parallel()
+	base := addVersions(t, t.TempDir(), 1)
+	f := start(t, gateway.Config{}, lineConfig(base, ""))
+	var callers sync.WaitGroup
+	var stop atomic.Bool
+	defer callers.Wait()
+	defer stop.Store(true)
+	for range 4 {
+		callers.Go(func() {
+			for !stop.Load() && !t.Failed() {
+				f.want(predict, oneRow, 200, `{"predictions":[2`)
+			}
+		})
+	}
+	addVersions(t, base, 2)
+	f.await("GET /v1/models/line/versions/1", "", "END")
+	f.want(predict, oneRow, 200, "22.0")
+	if models := bustest.Must(f.client.Models(t.Context()))(t); len(models) != 1 || models[0].Name != "line@2" {
+		t.Errorf("the catalogue has %d models, want only line@2", len(models))
+	}
+	check(t, os.Rename(filepath.Join(base, "0002"), filepath.Join(base, "withdrawn")))
+	f.await("GET /v1/models/line/versions/2", "", "END")
+	f.want(predict, oneRow, 200, "21.0")
+}
+
+func TestAHalfCopiedVersionNeverGoesLive(t *testing.T) {
+	t.Parallel()
+	const data = "variables/variables.data-00000-of-00001"
+	for _, order := range [][]string{{"saved_model.pb", "variables/variables.index", data}, {data, "saved_model.pb", "variables/variables.index"}} {
+		base := addVersions(t, t.TempDir(), 1)
+		f := start(t, gateway.Config{Loading: gateway.Loading{RetryAfter: time.Hour}}, lineConfig(base, ""))
+		for _, name := range order {
+			content := string(bustest.Must(os.ReadFile("../../examples/colours/" + name))(t))
+			write(t, filepath.Join(base, "2", name), content[:len(content)/2])
+			time.Sleep(60 * time.Millisecond)
+			f.await("GET /v1/models/line/versions/2", "", "END")
+			f.want(predict, oneRow, 200, "21.0")
+			write(t, filepath.Join(base, "2", name), content)
+			if name != order[len(order)-1] {
+				time.Sleep(60 * time.Millisecond)
+				f.await("GET /v1/models/line/versions/2", "", "END")
+			}
+		}
+		f.await(predict, `{"instances": [[255, 140, 0]]}`, "orange")
+	}
+}
+
+func TestAVersionThatLeavesTheBusComesBack(t *testing.T) {
+	t.Parallel()
+	f := start(t, gateway.Config{}, lineConfig(addVersions(t, t.TempDir(), 1), ""))
+	check(t, f.client.Unload(t.Context(), "line@1"))
+	f.await(predict, oneRow, "21.0")
+}
+
+func TestPoliciesAndLabels(t *testing.T) {
+	t.Parallel()
+	base := addVersions(t, t.TempDir(), 1, 2, 3)
+	f := start(t, gateway.Config{}, lineConfig(base, "model_version_policy { latest { num_versions: 2 } }"))
+	configure := func(models string) error {
+		return f.Reconfigure(text(t, "model_config_list {"+models+"}", new(pb.ServerConfig)))
+	}
+	f.want("POST /v1/models/line/versions/2:predict", oneRow, 200, "22.0")
+	f.want("POST /v1/models/line/versions/1:predict", oneRow, 404, "")
+	for models, want := range map[string]status.Code{
+		lineConfig(base, `version_labels { key: "a" value: 1 }`): status.FailedPrecondition,
+		lineConfig(base, "") + lineConfig(base, ""):              status.InvalidArgument,
+		lineConfig("gs://bucket/line", ""):                       status.Unsupported,
+	} {
+		if err := configure(models); status.CodeOf(err) != want {
+			t.Errorf("%s: got %v, want %s", models, err, want)
+		}
+	}
+	check(t, configure(lineConfig(base, `model_version_policy { specific { versions: [1, 2] } } version_labels { key: "a" value: 2 }`)))
+	f.await("GET /v1/models/line/versions/3", "", "END")
+	f.want("POST /v1/models/line/versions/1:predict", oneRow, 200, "21.0")
+	f.want("POST /v1/models/line/labels/a:predict", oneRow, 200, "22.0")
+	check(t, configure(""))
+	f.await(predict, oneRow, "Latest(line)")
+}
+
+const (
+	goodRequest = `request { model_spec { name: "line" } inputs { key: "x" value { dtype: DT_FLOAT tensor_shape { dim { size: 2 } } float_val: 10 } } }`
+	badRequest  = `request { model_spec { name: "line" } }`
+)
+
+func TestWarmUp(t *testing.T) {
+	t.Parallel()
+	base, good := t.TempDir(), records(t, "predict {"+goodRequest+"}")
+	warmUp := func(folder, content string) {
+		write(t, filepath.Join(base, folder, "assets.extra/tf_serving_warmup_requests"), content)
+	}
+	warmUp("0001", good)
+	f := start(t, gateway.Config{}, lineConfig(addVersions(t, base, 1), ""))
+	warmUp("0002", good+records(t, "predict {"+badRequest+"}"))
+	addVersions(t, base, 2)
+	f.await("GET /v1/models/line/versions/2", "", "record2:signature")
+	warmUp("0002", strings.Replace(good, "line", "lime", 1))
+	f.await("GET /v1/models/line/versions/2", "", "checksumiswrong")
+	f.want(predict, oneRow, 200, "21.0")
+	warmUp("0002", good+good)
+	f.await(predict, oneRow, "22.0")
+}
+
+func TestReplay(t *testing.T) {
+	t.Parallel()
+	base := addVersions(t, t.TempDir(), 1)
+	f := start(t, gateway.Config{}, lineConfig(base, ""))
+	answered := func(values string) string {
+		return "predict {" + goodRequest + `response { outputs { key: "y" value { dtype: DT_FLOAT tensor_shape { dim { size: 2 } } float_val: ` + values + "} } } }"
+	}
+	log := records(t, answered("[21, 21.0001]"), answered("[21, 22]"), "predict {"+goodRequest+"}", "predict {"+badRequest+"}")
+	named := bustest.Must(f.client.Load(t.Context(), "other", client.Path(filepath.Join(base, "0001")), client.LoadOptions{}))(t)
+	for _, model := range []*client.Model{nil, named} {
+		differences := map[int]string{}
+		replay := gateway.Replay{Model: model, Relative: 1e-4, Report: func(record int, difference string) { differences[record] = difference }}
+		tally := bustest.Must(f.Replay(t.Context(), strings.NewReader(log), replay))(t)
+		if tally != (gateway.Tally{Same: 1, Different: 2, Unchecked: 1}) || !strings.Contains(differences[4], "failed") ||
+			differences[2] != `output "y": 1 of 2 values differ, first at 1: logged 22, got 21` {
+			t.Errorf("got %+v with %v", tally, differences)
+		}
+	}
+}

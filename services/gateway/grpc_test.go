@@ -1,0 +1,58 @@
+package gateway_test
+
+import (
+	"fmt"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/trestle-ml/trestle/internal/bustest"
+	"github.com/trestle-ml/trestle/services/gateway"
+	pb "github.com/trestle-ml/trestle/services/gateway/servingproto"
+)
+
+func TestGRPC(t *testing.T) {
+	t.Parallel()
+	f := start(t, gateway.Config{Token: "word"}, lineConfig(addVersions(t, t.TempDir(), 1), ""))
+	conn := bustest.Must(grpc.NewClient(f.grpc, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))(t)
+	defer conn.Close()
+	const method = "/tensorflow.serving.PredictionService/Predict"
+	bustest.Must(grpc_health_v1.NewHealthClient(conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{}))(t)
+	if err := conn.Invoke(t.Context(), method, new(pb.PredictRequest), new(pb.PredictResponse)); status.Code(err) != codes.Unauthenticated {
+		t.Errorf("with no token: %v", err)
+	}
+
+	ctx, got := metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer word"), new(pb.PredictResponse)
+	check(t, conn.Invoke(ctx, method, text(t, `model_spec { name: "line" signature_name: "pair" } output_filter: "negated"
+		inputs { key: "half" value { dtype: DT_HALF tensor_shape { dim { size: 1 } } tensor_content: "\000\074" } }
+		inputs { key: "words" value { dtype: DT_STRING } }`, new(pb.PredictRequest)), got))
+	if !proto.Equal(got, text(t, `model_spec { name: "line" version { value: 1 } signature_name: "pair" }
+		outputs { key: "negated" value { dtype: DT_HALF tensor_shape { dim { size: 1 } } half_val: 0xbc00 } }`, new(pb.PredictResponse))) {
+		t.Errorf("got %v", got)
+	}
+
+	x := func(tensor string) string {
+		return fmt.Sprintf(`model_spec { name: "line" } inputs { key: "x" value { %s } }`, tensor)
+	}
+	for request, want := range map[string]codes.Code{
+		``:                             codes.InvalidArgument,
+		`model_spec { name: "other" }`: codes.NotFound,
+		`model_spec { name: "line" }`:  codes.InvalidArgument,
+		`model_spec { name: "line" signature_name: "other" }`: codes.FailedPrecondition,
+		x(`dtype: DT_DOUBLE`):                                         codes.InvalidArgument,
+		x(`dtype: DT_FLOAT`) + `output_filter: ["y", "y"]`:            codes.InvalidArgument,
+		x(`dtype: DT_FLOAT tensor_content: "abc"`):                    codes.InvalidArgument,
+		x(`dtype: DT_FLOAT tensor_shape { dim { size: -1 } }`):        codes.InvalidArgument,
+		x(`dtype: DT_FLOAT tensor_shape { dim { size: 100000000 } }`): codes.ResourceExhausted,
+	} {
+		if err := conn.Invoke(ctx, method, text(t, request, new(pb.PredictRequest)), got); status.Code(err) != want {
+			t.Errorf("%s: got %v, want %v", request, err, want)
+		}
+	}
+}
