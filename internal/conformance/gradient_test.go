@@ -74,6 +74,9 @@ func TestGradientErrorsNameTheirCause(t *testing.T) {
 		node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
 		node { name: "zeta" op: "Zeta" input: ["x", "x"] attr { key: "T" value { type: DT_FLOAT } } }
 		node { name: "guarded" op: "PreventGradient" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
+		node { name: "stack" op: "Stack" attr { key: "elem_type" value { type: DT_FLOAT } } }
+		node { name: "push" op: "StackPush" input: ["stack", "x"] attr { key: "T" value { type: DT_FLOAT } } }
+		node { name: "pop" op: "StackPop" input: ["stack", "^push"] attr { key: "elem_type" value { type: DT_FLOAT } } }
 		node { name: "size" op: "Size" input: "x" attr { key: "T" value { type: DT_FLOAT } } }`
 	session := open(t.Context(), t, &conformance.Case{Graph: model}, conformance.Config{Device: newDevice(t, cpu.Config{})})
 	for _, test := range []struct {
@@ -82,6 +85,7 @@ func TestGradientErrorsNameTheirCause(t *testing.T) {
 		want string
 	}{
 		{"zeta", "x", status.Unsupported, "op Zeta has no gradient"},
+		{"pop", "x", status.Unsupported, "op StackPop has no gradient"},
 		{"guarded", "x", status.InvalidArgument, "forbids"},
 		{"size", "x", status.InvalidArgument, `"size:0": want a floating-point tensor, got int32`},
 		{"zeta", "size", status.InvalidArgument, `with respect to "size:0"`},

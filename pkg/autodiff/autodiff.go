@@ -73,17 +73,26 @@ func influences(v Value) []Value {
 	return results
 }
 
+// hasHiddenInputs reports whether a node gives what reached it by no edge, as through a stack or a channel. That may
+// depend on anything, so its lack of a gradient must be reported, where following the edges would give zeros.
+func hasHiddenInputs(n *Node) bool {
+	return n.Kind == Plain && n.Op.Op.Does(op.Scratch|op.Blocks) && n.Op.Op.Gradient == nil && !n.Op.Op.Has(op.Flat)
+}
+
 // between returns the values that lie on a differentiable path from an x to a y.
 func between(xs, ys []Value) map[Value]bool {
-	users := map[Value][]Value{}
+	users, xs := map[Value][]Value{}, slices.Clone(xs)
 	useful := reach(ys, func(v Value) []Value {
+		if !v.DType().IsObject() && hasHiddenInputs(v.Node) {
+			xs = append(xs, v)
+		}
 		causes := influences(v)
 		for _, cause := range causes {
 			users[cause] = append(users[cause], v)
 		}
 		return causes
 	})
-	xs = slices.DeleteFunc(slices.Clone(xs), func(x Value) bool { return !useful[x] })
+	xs = slices.DeleteFunc(xs, func(x Value) bool { return !useful[x] })
 	return reach(xs, func(v Value) []Value { return users[v] })
 }
 
@@ -216,7 +225,7 @@ func (p *pass) node(n *Node) error {
 
 // rule applies an op's own gradient.
 func (p *pass) rule(n *Node, reached []bool) error {
-	if n.Op.Op.Has(op.Flat|op.ShapeOnly) || !slices.ContainsFunc(n.In, func(v Value) bool { return p.wanted[v] }) {
+	if n.Op.Op.Has(op.Flat|op.ShapeOnly) || !hasHiddenInputs(n) && !slices.ContainsFunc(n.In, func(v Value) bool { return p.wanted[v] }) {
 		return nil
 	}
 	if n.Op.Op.Gradient == nil {

@@ -16,7 +16,7 @@ import (
 
 // Defs returns the family's ops.
 func Defs() []op.Def {
-	return gradients().Attach(slices.Concat(listDefs(), arrayDefs(), stackDefs(), variantDefs()))
+	return gradients().Attach(slices.Concat(listDefs(), arrayDefs(), stackDefs(), variantDefs()), "TensorArrayV3")
 }
 
 // maxLength keeps a hostile length from exhausting memory.
