@@ -3,6 +3,7 @@ package hlo
 import (
 	"iter"
 	"math"
+	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -44,27 +45,30 @@ func indexValues(t *tensor.Tensor) []int {
 	return values
 }
 
-// rowsOf returns the shape of a tensor's rows, which lie along its last axis, and their length.
-func rowsOf(shape tensor.Shape) (rows tensor.Shape, length int) {
-	if len(shape) == 0 {
-		return shape, 1
+// rowsOf returns the shape of a tensor's rows and their length. They lie along its last axis that is not of size one.
+func rowsOf(shape tensor.Shape) (rows tensor.Shape, axis, length int) {
+	for axis, length = range slices.Backward(shape) {
+		if length != 1 {
+			rows = slices.Clone(shape)
+			rows[axis] = min(length, 1)
+			return rows, axis, length
+		}
 	}
-	last := len(shape) - 1
-	return append(shape[:last:last], min(shape[last], 1)), shape[last]
+	return shape, 0, 1
 }
 
 // rearrange builds v by asking, for an index of the result, which index of x it comes from. Along a row the answers
 // are evenly spaced, so it asks for only the first two: host ops on strings run here, and some have long rows.
 func rearrange(v *Value, x *tensor.Tensor, source func(index, from []int)) *tensor.Tensor {
 	result, strides, from := tensor.New(v.DType, v.Shape), x.Shape().Strides(), make([]int, x.Rank())
-	rows, length := rowsOf(v.Shape)
+	rows, axis, length := rowsOf(v.Shape)
 	for row, index := range indices(rows) {
 		source(index, from)
 		start, step := offset(from, strides), 1
 		if length > 1 {
-			index[len(index)-1] = 1
+			index[axis] = 1
 			source(index, from)
-			index[len(index)-1], step = 0, offset(from, strides)-start
+			index[axis], step = 0, offset(from, strides)-start
 		}
 		copyRow(result, row*length, x, start, step, length)
 	}
@@ -91,9 +95,9 @@ func copyRow(result *tensor.Tensor, to int, x *tensor.Tensor, from, step, length
 // place writes part into whole, starting at low and step apart. Elements that fall outside are dropped.
 func place(whole, part *tensor.Tensor, low, step []int) {
 	strides := whole.Shape().Strides()
-	runs, length := part.Shape(), 1
-	if last := part.Rank() - 1; last >= 0 && step[last] == 1 && low[last] >= 0 && low[last]+runs[last] <= whole.Shape()[last] {
-		runs, length = rowsOf(runs)
+	runs, along, length := rowsOf(part.Shape())
+	if length > 1 && (step[along]*strides[along] != 1 || low[along] < 0 || low[along]+length > whole.Shape()[along]) {
+		runs, length = part.Shape(), 1
 	}
 	for run, index := range indices(runs) {
 		to, inside := 0, true

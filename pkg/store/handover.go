@@ -67,7 +67,7 @@ func (c *uploadCopy) room(buffer []byte) []byte {
 			c.blocks, c.spare = append(c.blocks, block), block.Bytes
 		}
 		if c.handover.bytes.Add(int64(len(block.Bytes))) > handoverBytes || err != nil {
-			c.free()
+			c.abandoned = true // the last chunk may still be in use
 			return buffer
 		}
 	}
@@ -96,12 +96,12 @@ func (c *uploadCopy) free() {
 		c.handover.bytes.Add(-int64(len(block.Bytes)))
 		block.Free()
 	}
-	c.blocks, c.spare, c.chunks, c.abandoned = nil, nil, nil, true
+	c.blocks, c.spare, c.chunks = nil, nil, nil
 }
 
 // keep offers the copy to readers, under the id of its object.
 func (c *uploadCopy) keep(object, hash string) {
-	if c == nil || len(c.chunks) == 0 {
+	if c == nil || c.abandoned || len(c.chunks) == 0 {
 		c.free()
 		return
 	}

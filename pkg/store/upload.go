@@ -56,6 +56,7 @@ func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err er
 	if err := s.sendChunks(ctx, file, &info, digest, kept); err != nil {
 		return "", err
 	}
+	info.Digest = jetstream.GetObjectDigestValue(digest)
 	meta := nats.NewMsg(metaSubject(info.Name))
 	if meta.Data, err = json.Marshal(info); err != nil {
 		return "", err
@@ -66,9 +67,12 @@ func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err er
 	})
 }
 
-// sendChunks publishes a file's contents, and fills in its size and digest.
+// sendChunks publishes a file's contents, hashes them, and fills in its size.
 func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.ObjectInfo, digest hash.Hash, kept *uploadCopy) error {
-	buffer := make([]byte, info.Opts.ChunkSize)
+	// A chunk is hashed while it is sent and the next is read, so there are two buffers.
+	buffer, other := make([]byte, info.Opts.ChunkSize), make([]byte, info.Opts.ChunkSize)
+	var hashing sync.WaitGroup
+	defer hashing.Wait()
 	var unacknowledged []jetstream.PubAckFuture
 	defer func() { // after a failure, chunks that are still on their way would outlive the clean-up
 		ctx, cancel := context.WithTimeout(s.conn.Context(), bus.Patience)
@@ -93,7 +97,8 @@ func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.
 		if size == 0 {
 			continue
 		}
-		var hashing sync.WaitGroup // it takes about as long as sending
+		hashing.Wait()
+		buffer, other = other, buffer
 		hashing.Go(func() { digest.Write(chunk[:size]) })
 		err = bus.Try(ctx, func(context.Context) error {
 			// The library must not send the chunk again, as by then the buffer holds the next.
@@ -103,7 +108,6 @@ func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.
 			}
 			return err
 		})
-		hashing.Wait()
 		if err != nil {
 			return err
 		}
@@ -111,7 +115,6 @@ func (s *Store) sendChunks(ctx context.Context, file io.Reader, info *jetstream.
 		info.Size += uint64(size)
 		info.Chunks++
 	}
-	info.Digest = jetstream.GetObjectDigestValue(digest)
 	return nil
 }
 
