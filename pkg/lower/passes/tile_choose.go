@@ -19,14 +19,14 @@ type tiler struct {
 	room int
 }
 
-// Prepared weights may take this share of the weights' size again, and some bytes more.
+// Prepared weights may take this share of the weights' size again, or some bytes if that is more.
 const (
 	roomPercent = 45
 	roomBytes   = 28 << 20
 )
 
 func chooseTiles(p *hlo.Program) error {
-	t := &tiler{isa: vector.Lookup(p.Target), room: roomBytes}
+	t := &tiler{isa: vector.Lookup(p.Target)}
 	if t.isa == nil {
 		return nil
 	}
@@ -35,6 +35,7 @@ func chooseTiles(p *hlo.Program) error {
 			t.room += param.Bytes() / 100 * roomPercent
 		}
 	}
+	t.room = max(t.room, roomBytes)
 	if err := rewrite(p.Module, turnDot); err != nil {
 		return err
 	}
