@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
+	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/stack"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -20,6 +21,8 @@ const (
 	defaultAddress = "127.0.0.1:4222"
 	// quickTimeout bounds what takes a healthy deployment no time, such as connecting or listing.
 	quickTimeout = 30 * time.Second
+	// loadingHeap is how much heap a command's own services get in huge pages. A load spends much of its time on page faults.
+	loadingHeap = 256 << 20
 )
 
 // session is a command's use of a deployment, which may be one of its own.
@@ -38,7 +41,10 @@ func (g *globals) open(ctx context.Context) (_ *session, err error) {
 	s := &session{globals: g}
 	if g.server != "" {
 		s.Client, err = g.connect(ctx)
-	} else if s.stack, err = startPrivate(ctx); err == nil {
+		return s, err
+	}
+	pages.AdviseHeap(loadingHeap)
+	if s.stack, err = startPrivate(ctx); err == nil {
 		s.Client = s.stack.Client()
 	}
 	return s, err
