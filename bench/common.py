@@ -1,0 +1,72 @@
+"""What the measuring scripts share: their options, the workloads, and the tables of docs/performance.md."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "trestle-bench"
+
+
+def options(description: str | None, workloads: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", default=workloads, metavar="WORKLOAD")
+    parser.add_argument("--models", type=Path, default=CACHE, help="where the workloads are kept; missing ones are made")
+    parser.add_argument("--trestle", help="the binary to measure, in place of one built from this checkout")
+    parser.add_argument("--update", action="store_true", help="also write the tables into docs/performance.md")
+    return parser
+
+
+def binary(given: str | None) -> str:
+    if not given:
+        subprocess.run(["go", "build", "-o", CACHE / "trestle", "./cmd/trestle"], cwd=HERE.parent, check=True)
+    return given or str(CACHE / "trestle")
+
+
+def workload(models: Path, name: str) -> Path:
+    if not (models / name / "want.npz").exists():
+        subprocess.run([sys.executable, HERE / "models.py", models, name], check=True, stdout=sys.stderr)
+    return models / name
+
+
+def output(*command: str | Path) -> str:
+    """Return what a command prints, or raise RuntimeError with the last line of its complaint."""
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
+    return done.stdout
+
+
+def figures(*command: str | Path) -> dict[str, float]:
+    """Run a command that ends with a line of JSON."""
+    return json.loads(output(*command).splitlines()[-1])
+
+
+def bench(trestle: str, model: str | Path, folder: Path, *flags: str) -> dict[str, float]:
+    return figures(trestle, "bench", model, "--inputs", folder / "inputs.npz", "--duration=2s", "--json", *flags)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def publish(name: str, header: Sequence[str], rows: Sequence[Sequence[str]], update: bool) -> None:
+    """Print a table. With update, put it in place of the one that follows the comment <!-- name --> in the manual."""
+    rule = ["---"] + ["--:"] * (len(header) - 1)
+    table = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+    print(table)
+    if update:
+        page = HERE.parent / "docs" / "performance.md"
+        text, found = re.subn(rf"(<!-- {name} -->\n)(\|.*\n)*", lambda match: match[1] + table, page.read_text())
+        if not found:
+            sys.exit(f"{page} has no table called {name}")
+        page.write_text(text)
