@@ -61,7 +61,7 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 	s.flags.StringVar(&s.role, "role", "", "the executor's only `ROLE`: device or host (default both)")
 	s.flags.IntVar(&s.config.Replicas, "replicas", 1, "keep new streams on `N` servers of the NATS cluster")
 	s.flags.DurationVar(&s.config.CollectAfter, "collect-after", store.DefaultCollectAfter, "how long the importer leaves stored data that no model needs")
-	s.flags.Var((*byteSize)(&s.config.ModelMemory), "model-memory", "evict idle models when an executor's take more than `SIZE`, such as 4GiB")
+	s.flags.Var((*byteSize)(&s.config.ModelMemory), "model-memory", "evict idle models when an executor's take more than `SIZE` (default half the memory)")
 	s.flags.DurationVar(&s.config.SnapshotInterval, "snapshot-every", 30*time.Second, "the longest that a write to a model's state waits to be stored")
 	s.flags.StringVar(&s.health, "health", "", "answer /healthz, /readyz and /metrics over HTTP on `HOST:PORT` (or TRESTLE_HEALTH)")
 	s.flags.DurationVar(&s.drain, "drain", 30*time.Second, "how long to wait for the work in hand when stopping")

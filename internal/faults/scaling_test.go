@@ -118,7 +118,7 @@ func TestABacklogSpreadsAndIsCompiledOnce(t *testing.T) {
 
 func (d *deployment) measureCalls(executors []*process) {
 	d.load("m", bustest.Scale(1, -1))
-	for length, calls := range map[int]int{1: size(2000, 40_000), 64 << 10: size(100, 2000)} {
+	for length, calls := range map[int]int{1: size(2000, 20_000), 64 << 10: size(100, 1000)} {
 		x := make([]float32, length)
 		d.cost(fmt.Sprintf("a call of %d bytes each way", 4*length), wire.Executor, executors, calls, func() {
 			var callers errgroup.Group

@@ -68,18 +68,15 @@ func (d *deployment) restartServer(meanwhile func()) {
 
 func TestAFullStoreGivesAnErrorAndRecovers(t *testing.T) {
 	d := deploy(t, 1)
+	d.servers[0].kill()
+	d.configs[0].MaxStore = 6 << 20
+	d.servers[0].env = d.configs[0].environment(t)
+	d.servers[0].start()
 	d.serve(compilers, executor)
-	d.load("small", bustest.Scale(2, 1))
+	await(t, "the server", func() bool { return d.conn.Ping(d.ctx) == nil && d.tryLoad("small", bustest.Scale(2, 1)) == nil })
 	large, _ := weighted(500_000)
 	d.load("large", large)
-	cache := d.stream("TRESTLE_CACHE").CachedInfo().Config
-	cache.MaxBytes = 1 << 20 // the server sets that much aside
-	bustest.Must(d.conn.JetStream.UpdateStream(d.ctx, cache))(t)
 	bustest.Must(d.conn.JetStream.CreateStream(d.ctx, jetstream.StreamConfig{Name: "ballast"}))(t)
-	d.restartServer(func() {
-		d.configs[0].MaxStore = 4 << 20
-		d.servers[0].env = d.configs[0].environment(t)
-	})
 
 	tooLarge, _ := weighted(1_500_000)
 	bustest.WantError(t, d.tryLoad("next", tooLarge), status.ResourceExhausted, "no room")

@@ -70,7 +70,7 @@ func (a *Access) checkExposure(o *server.Options) error {
 }
 
 // inProcess returns the options of a connection to the embedded server, given the credentials.
-func inProcess(embedded *server.Server, credentials []nats.Option) []nats.Option {
+func inProcess(embedded *embeddedServer, credentials []nats.Option) []nats.Option {
 	return append(slices.Clone(credentials), nats.InProcessServer(embedded),
 		// A write to the pipe is only a copy, so it needs no deadline and gains nothing from waiting for others.
 		nats.FlusherTimeout(0), nats.WriteBufferSize(1))

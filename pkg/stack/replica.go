@@ -110,7 +110,7 @@ func (r *replica) run(ctx context.Context, service Service, id string, config *C
 	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{
 		ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device,
 		CallBytes: int(limits.CallBytes), CallTime: limits.CallTime,
-		ModelMemory: config.ModelMemory, SnapshotInterval: config.SnapshotInterval, Batching: batching,
+		ModelMemory: cmp.Or(config.ModelMemory, availableMemory()/2), SnapshotInterval: config.SnapshotInterval, Batching: batching,
 	})
 	r.drain = running.Drain
 	r.free = func() error { return errors.Join(running.Close(), device.Close()) }

@@ -24,7 +24,8 @@ const (
 )
 
 // startServer runs a NATS server in this process. Without a data folder it keeps everything in memory.
-func startServer(config *Config) (*server.Server, error) {
+// It tells writeFailed when a stream has been put out of action by its disk.
+func startServer(config *Config, writeFailed chan<- struct{}) (*server.Server, error) {
 	listen, dataDir := config.Listen, config.DataDir
 	options, err := config.Access.serverOptions(config.NATS)
 	if err != nil {
@@ -51,7 +52,7 @@ func startServer(config *Config) (*server.Server, error) {
 	if err != nil {
 		return nil, status.Invalidf("cannot set up the bus: %w", err)
 	}
-	log := &serverLog{logger: config.Logger.With("service", "nats")}
+	log := &serverLog{logger: config.Logger.With("service", "nats"), writeFailed: writeFailed}
 	embedded.SetLoggerV2(log, false, false, false)
 	embedded.Start()
 	for start := time.Now(); !embedded.ReadyForConnections(time.Microsecond) || log.failure() != nil; time.Sleep(200 * time.Microsecond) {
@@ -92,9 +93,10 @@ func scratchFolder() (folder string, err error) {
 
 // serverLog passes on what the server says, and keeps the reason if it cannot start.
 type serverLog struct {
-	logger *slog.Logger
-	mu     sync.Mutex
-	fatal  error
+	logger      *slog.Logger
+	writeFailed chan<- struct{}
+	mu          sync.Mutex
+	fatal       error
 }
 
 func (l *serverLog) failure() error {
@@ -115,7 +117,17 @@ func (l *serverLog) Warnf(format string, args ...any) {
 	}
 }
 
-func (l *serverLog) Errorf(format string, args ...any)  { l.logger.Error(fmt.Sprintf(format, args...)) }
+func (l *serverLog) Errorf(format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	l.logger.Error(text)
+	if strings.Contains(strings.ToLower(text), "critical write error") || strings.Contains(text, "will be DISABLED") { // it has no other way to tell
+		select {
+		case l.writeFailed <- struct{}{}:
+		default:
+		}
+	}
+}
+
 func (l *serverLog) Noticef(format string, args ...any) { l.logger.Debug(fmt.Sprintf(format, args...)) }
 func (l *serverLog) Debugf(string, ...any)              {}
 func (l *serverLog) Tracef(string, ...any)              {}

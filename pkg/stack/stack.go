@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/trestle-ml/trestle/internal/limit"
@@ -72,7 +71,8 @@ type Config struct {
 	Replicas int
 	// CollectAfter is how long an importer leaves stored files and artefacts that no model needs. The default is 30 seconds.
 	CollectAfter time.Duration
-	// ModelMemory is how many bytes of models an executor keeps loaded before it evicts idle ones. The default is no limit.
+	// ModelMemory is how many bytes of models an executor keeps loaded before it evicts idle ones. The default
+	// is half of the memory that the process may use.
 	ModelMemory int64
 
 	// SnapshotInterval is the longest that a write to a model's state waits to be stored. The default is 30 seconds.
@@ -116,7 +116,7 @@ func (c *Config) check() error {
 // Stack is a set of running services. It is safe for concurrent use.
 type Stack struct {
 	config   Config
-	server   *server.Server
+	server   *embeddedServer
 	tracing  *telemetry.Tracing
 	metrics  *telemetry.Metrics
 	replicas []*replica
@@ -158,7 +158,7 @@ func (s *Stack) start(ctx context.Context) (err error) {
 		}
 	}
 	if config.Server == "" {
-		if s.server, err = startServer(config); err != nil {
+		if s.server, err = embed(*config); err != nil {
 			return err
 		}
 		config.NATS = inProcess(s.server, config.NATS)
@@ -193,7 +193,7 @@ func (s *Stack) URL() string {
 	if s.config.Listen == "" {
 		return s.config.Server
 	}
-	return s.server.ClientURL()
+	return s.server.url()
 }
 
 // Ready returns nil if every service is taking work and can reach the catalogue. It suits a health check.
@@ -239,8 +239,7 @@ func (s *Stack) stop() (err error) {
 		}
 	}
 	if s.server != nil {
-		s.server.Shutdown()
-		s.server.WaitForShutdown()
+		s.server.close()
 	}
 	s.handover.Close()
 	s.tracing.Close()

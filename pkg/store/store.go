@@ -80,7 +80,7 @@ func Create(ctx context.Context, conn *bus.Conn, config Config) error {
 		shelfStream(cacheStream, cachePrefix, "Plans and programs, which can be made again", config.CacheBytes),
 	) {
 		stream.Storage, stream.Replicas = storage, config.Replicas
-		steps = append(steps, creating(js.CreateStream, stream))
+		steps = append(steps, creating(fitting(js), stream))
 	}
 	steps = append(steps,
 		creating(js.CreateKeyValue, jetstream.KeyValueConfig{
@@ -111,6 +111,24 @@ func creating[C, R any](create func(context.Context, C) (R, error), config C) fu
 			return status.Invalidf("streams can be replicated only on a NATS cluster, and this server stands alone")
 		}
 		return withoutJetStream(err)
+	}
+}
+
+// fitting creates streams. The server sets a stream's limit aside before it looks whether the stream exists,
+// and a small disk may lack that room even for a new one, which then gets a lower limit.
+func fitting(js jetstream.JetStream) func(context.Context, jetstream.StreamConfig) (jetstream.Stream, error) {
+	const leastLimit = 1 << 20
+	return func(ctx context.Context, config jetstream.StreamConfig) (stream jetstream.Stream, err error) {
+		for {
+			err = bus.Try(ctx, func(ctx context.Context) error {
+				stream, err = js.CreateStream(ctx, config)
+				return withoutJetStream(err)
+			})
+			if !errors.Is(err, bus.ErrFull) || config.MaxBytes <= leastLimit {
+				return stream, err
+			}
+			config.MaxBytes /= 4
+		}
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
@@ -129,7 +130,7 @@ func fill(file io.Reader, chunk []byte) (size int, err error) {
 }
 
 func acknowledged(ctx context.Context, sent jetstream.PubAckFuture, kept *uploadCopy) error {
-	return bus.Try(ctx, func(ctx context.Context) error {
+	err := bus.Try(ctx, func(ctx context.Context) error {
 		select {
 		case ack := <-sent.Ok():
 			kept.stored(ack.Sequence)
@@ -140,6 +141,10 @@ func acknowledged(ctx context.Context, sent jetstream.PubAckFuture, kept *upload
 			return ctx.Err()
 		}
 	})
+	if errors.Is(err, jetstream.ErrAsyncPublishTimeout) || errors.Is(err, context.DeadlineExceeded) {
+		return status.From(err).WithHint("a server whose disk is full leaves writes unanswered")
+	}
+	return err
 }
 
 // ForbidRollups stops those who may upload from erasing the bucket with a Nats-Rollup header. The Put of NATS's

@@ -1,0 +1,30 @@
+package stack
+
+import (
+	"log/slog"
+	"testing"
+
+	"github.com/trestle-ml/trestle/internal/bustest"
+	"github.com/trestle-ml/trestle/pkg/client"
+	"github.com/trestle-ml/trestle/pkg/status"
+)
+
+func TestTheEmbeddedServerIsReplacedAfterAFailedWrite(t *testing.T) {
+	t.Parallel()
+	ctx := bustest.Context(t)
+	s := bustest.Must(Start(ctx, Config{DataDir: t.TempDir(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}))(t)
+	defer s.Close()
+	load := func(name string) error {
+		_, err := s.Client().Load(ctx, name, client.Bytes(bustest.Scale(2, 1)), client.LoadOptions{})
+		return err
+	}
+	bustest.Check(t, load("before"))
+	first, url := s.server.current.Load(), s.URL()
+	first.Errorf("JetStream stream '%s' critical write error: %v", "any", "no space left on device")
+	bustest.Eventually(t, "a new server", func() bool {
+		return s.server.current.Load() != first && s.Ready(ctx) == nil && !status.CodeOf(load("after")).Retryable()
+	})
+	if models := bustest.Must(s.Client().Models(ctx))(t); len(models) != 2 || models[0].Error != nil || s.URL() != url {
+		t.Errorf("the new server is at %s, not %s, or has lost some of %+v", s.URL(), url, models)
+	}
+}
