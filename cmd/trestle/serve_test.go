@@ -69,6 +69,12 @@ func TestModelsOutliveARestart(t *testing.T) {
 		t.Errorf("running a path left a model behind:\n%s", listed.stdout)
 	}
 	trestle(t, 0, "run", "team/colours", orange, s.url).prints("orange")
+	trestle(t, 1, "rollback", "team/colours", s.url).says("no ready version")
+	trestle(t, 0, "load", colours, "--name=team/colours", s.url)
+	trestle(t, 0, "rollback", "team/colours", s.url).says("version 1 is serving")
+	trestle(t, 0, "models", "team/colours", s.url).prints("team/colours 2 ready (not serving)")
+	trestle(t, 0, "run", "team/colours", "--version=2", orange, s.url).prints("orange")
+	trestle(t, 1, "run", "team/colours", "--version=3", orange, s.url).says("no version 3")
 	trestle(t, 0, "inspect", "mixed", s.url).prints("Novel")
 	trestle(t, 2, "run", "mixed", "--host=Neg", s.url)
 	trestle(t, 0, "unload", "mixed", s.url)
