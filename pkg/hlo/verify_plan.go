@@ -21,7 +21,7 @@ func (p *Program) Verify() error {
 		if !p.Module.Steady[i] {
 			want = []Place{{Space: Argument, Index: i}}
 		}
-		if result, isUpdated := param.UpdatedBy(); isUpdated && want != nil && inRange(result, len(main.Results)) && main.Results[result].Type.Equal(param.Type) {
+		if result, isUpdated := param.UpdatedBy(); isUpdated && want != nil && inRange(result, len(main.Results)) && main.Results[result].Equal(param.Type) {
 			want = []Place{{Space: Output, Index: result}}
 		}
 		if !slices.Equal(param.Places, want) {

@@ -65,7 +65,7 @@ func translate(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec) 
 		case value == nil:
 			outcome.Cleared = append(outcome.Cleared, i)
 		default:
-			if initial[i] != nil && !steady[param] && initial[i].Type.Equal(value.Type) {
+			if initial[i] != nil && !steady[param] && initial[i].Equal(value.Type) {
 				updates = append(updates, hlo.Update{Param: param, Result: len(results)})
 			}
 			outcome.Written, results = append(outcome.Written, i), append(results, value)

@@ -327,8 +327,8 @@ def main() -> None:
     with Suite(folder / "programs" / "gradients.jsonl") as suite:
         for version, context in (("v1", v1_control_flow), ("v2", contextlib.nullcontext)):
             with context():
-                for name, *row in control():
-                    record(suite, f"{version} {name}", *row)
+                for name, *rest in control():
+                    record(suite, f"{version} {name}", *rest)
         with v1_control_flow():
             record(suite, "v1 reference", with_variable(False, gather=True), x(1, 2))
             record(suite, "v1 gathered resource", with_variable(True, gather=True), x(1, 2))
