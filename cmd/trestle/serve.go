@@ -193,7 +193,7 @@ func withoutSecrets(urls string) string {
 		if one = strings.TrimSpace(one); !strings.Contains(one, "://") {
 			one = "nats://" + one
 		}
-		if parsed, err := url.Parse(one); err == nil {
+		if parsed, err := url.Parse(one); err == nil && parsed.Host != "" {
 			public = append(public, parsed.Scheme+"://"+parsed.Host)
 		}
 	}

@@ -21,7 +21,7 @@ import (
 type Config struct {
 	// MaxSize is the most rows in a batch. The default is the last of Sizes, or else 1000.
 	MaxSize int
-	// Sizes lists the sizes to which a batch is padded, rising to MaxSize. The default is the powers of two.
+	// Sizes lists the sizes to which a batch is padded, rising to MaxSize. The default is 1, 2, 3, 4, 6, 8, 12 and so on.
 	Sizes []int
 	// Wait is how long a call waits for others. With none, a batch is whatever came while the last was running.
 	Wait time.Duration
@@ -55,7 +55,11 @@ func (c *Config) padded(rows int) int {
 	if i, _ := slices.BinarySearch(c.Sizes, rows); i < len(c.Sizes) {
 		return c.Sizes[i]
 	}
-	return min(1<<bits.Len(uint(rows-1)), c.MaxSize)
+	size := 1 << bits.Len(uint(rows-1))
+	if between := size / 4 * 3; rows <= between {
+		size = between
+	}
+	return min(size, c.MaxSize)
 }
 
 // Queue batches the calls of one computation, which must change nothing and treat each row on its own.

@@ -68,11 +68,11 @@ func TestBatches(t *testing.T) {
 		sizes  []int
 		failed int
 	}{
-		"what came meanwhile, padded": {Config{Threads: 1}, []*tensor.Tensor{v(1), v(2, 3), v(4)}, []int{1, 4}, -1},
+		"what came meanwhile, padded": {Config{Threads: 1}, []*tensor.Tensor{v(1), v(2, 3), v(4, 5, 6)}, []int{1, 6}, -1},
 		"allowed sizes":               {Config{Wait: time.Minute, Sizes: []int{3, 6}}, []*tensor.Tensor{v(1), v(2)}, []int{3}, -1},
 		"shapes apart":                {Config{Wait: time.Minute, Threads: 1}, []*tensor.Tensor{v(1), matrix, v(2)}, []int{2, 1}, -1},
 		"scalars and giants alone":    {Config{Wait: time.Minute, MaxSize: 2}, []*tensor.Tensor{tensor.Scalar[int32](1), v(1, 2, 3)}, []int{0, 3}, -1},
-		"one bad call":                {Config{Wait: time.Minute}, []*tensor.Tensor{v(1), v(-1), v(2)}, []int{4, 1, 1, 1}, 1},
+		"one bad call":                {Config{Wait: time.Minute}, []*tensor.Tensor{v(1), v(-1), v(2)}, []int{3, 1, 1, 1}, 1},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			e := newEcho(t, c.config)
@@ -117,7 +117,7 @@ func TestResultsWithoutRowsAreNotSplit(t *testing.T) {
 		e.Run = func(_ context.Context, inputs []*tensor.Tensor) ([]*tensor.Tensor, error) {
 			return []*tensor.Tensor{tensor.Scalar(int32(inputs[0].Len()))}, nil
 		}
-		if outputs, _, err := e.Do(t.Context(), []*tensor.Tensor{v(1, 2, 3)}); err != nil || outputs[0].Ints()[0] != 3 {
+		if outputs, _, err := e.Do(t.Context(), []*tensor.Tensor{v(1, 2, 3, 4, 5)}); err != nil || outputs[0].Ints()[0] != 5 {
 			t.Errorf("got %v and %v, want the length without padding", outputs, err)
 		}
 	})

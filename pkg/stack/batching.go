@@ -11,7 +11,7 @@ import (
 type Batching struct {
 	// MaxSize is the most rows in a batch. The default is the last of Sizes, or else 1000.
 	MaxSize int
-	// Sizes lists the sizes to which a batch is padded, rising to MaxSize. The default is the powers of two.
+	// Sizes lists the sizes to which a batch is padded, rising to MaxSize. The default is 1, 2, 3, 4, 6, 8, 12 and so on.
 	Sizes []int
 	// Wait is how long a call waits for others. With none, a batch is whatever came while the last was running.
 	Wait time.Duration

@@ -66,7 +66,7 @@ func BenchmarkBatching(b *testing.B) {
 		y = tf.Relu(g, tf.MatMul(g, y, g.Const(random(width))))
 	}
 	model, call := bustest.Must(g.GraphDef())(b), client.Call{Inputs: map[string]*tensor.Tensor{"x": random(1)}}
-	for name, batching := range map[string]*stack.Batching{"off": nil, "on": {}} {
+	for name, batching := range map[string]*stack.Batching{"off": nil, "default": {}, "32 or 2ms": {MaxSize: 32, Wait: 2 * time.Millisecond}} {
 		s := bustest.Must(stack.Start(b.Context(), stack.Config{Batching: batching}))(b)
 		bustest.Must(s.Client().Load(b.Context(), "dense", client.Bytes(model), client.LoadOptions{}))(b)
 		b.Run(name, func(b *testing.B) {

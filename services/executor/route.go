@@ -63,6 +63,9 @@ func (e *Executor) route(ctx context.Context, in *instance, call *wire.Call) (*r
 	if workers != in.workers.Load() { // the plan is good for this call, which came before the change
 		return r, nil
 	}
+	if first := in.routes[string(key)]; first != nil { // calls that came together must share one queue
+		return first, nil
+	}
 	for victim := range in.routes { // any will do: its plan is still in the store
 		if len(in.routes) < maxRoutes {
 			break

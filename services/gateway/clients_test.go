@@ -77,7 +77,7 @@ func TestGrpcurl(t *testing.T) {
 		{"PredictionService/MultiInference", `{"tasks": [` + task("classify") + `,` + task("regress") + `], ` + input + `}`,
 			`[{"score":5}]}]}},{"spec":{"name":"line","version":"1","signature":"regress"},"values":{"rows":[{"value":5}]}}]}`},
 		{"PredictionService/MultiInference", `{"tasks": [` + task("regress") + `,` + task("regress") + `], ` + input + `}`, "Code:InvalidArgument"},
-		{"PredictionService/GetModelMetadata", `{"spec": {"name": "line"}, "fields": ["signature_def"]}`, `{"inputs":{"x":{"dtype":1,"name":"x:0"}},"method":"tensorflow/serving/predict"}`},
+		{"PredictionService/GetModelMetadata", `{"spec": {"name": "line"}, "fields": ["signature_def"]}`, `{"inputs":{"x":{"name":"x:0","dtype":1}},"method":"tensorflow/serving/predict"}`},
 		{"PredictionService/GetModelMetadata", `{"spec": {"name": "line"}}`, "Code:InvalidArgument"},
 		{"ModelService/GetModelStatus", `{"spec": {"name": "line"}}`, `{"versions":[{"version":"1","state":30}]}`},
 		{"ModelService/HandleReloadConfigRequest", reload(fmt.Sprintf(`{"name": "new", "path": %q, "labels": {"a": 1}}`, base)), "Code:FailedPrecondition"},
