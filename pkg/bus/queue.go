@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -79,7 +80,7 @@ func (c *Conn) Submissions(ctx context.Context) (count uint64, err error) {
 // Enqueue stores a task for a listener, and returns once the queue has it. A stage that runs twice enqueues once.
 func (c *Conn) Enqueue(ctx context.Context, listener string, task *wire.Task) (err error) {
 	message := nats.NewMsg(wire.Channel{Listener: listener, Job: task.Job, Number: task.Channel}.Queue())
-	message.Header.Set(jetstream.MsgIDHeader, message.Subject)
+	message.Header.Set(jetstream.MsgIDHeader, message.Subject+"@"+strconv.FormatInt(task.Entered, 10))
 	sending := startSending(ctx, listener, message)
 	defer func() { span.End(sending, err) }()
 	if message.Data, err = wire.Msgpack.Encode(task); err != nil {
@@ -198,7 +199,7 @@ func (c *Conn) process(taking context.Context, worker Worker, delivery jetstream
 	processing.SetAttributes(attribute.Int64("trestle.queued_ms", time.Since(metadata.Timestamp).Milliseconds()))
 	message := &Message{
 		Subject: delivery.Subject(), Headers: telemetry.Headers(delivery.Headers()), Body: delivery.Data(),
-		Sequence: metadata.Sequence.Stream, Stored: metadata.Timestamp,
+		Sequence: metadata.Sequence.Stream, Stored: metadata.Timestamp, Redelivered: metadata.NumDelivered > 1,
 	}
 	start := time.Now()
 	if metadata.NumDelivered > maxDeliveries {

@@ -30,6 +30,8 @@ type Message struct {
 	// Sequence and Stored say where and when a queue took the message. They stay the same if it is delivered again.
 	Sequence uint64
 	Stored   time.Time
+	// Redelivered is set if a replica has had the message before, and may have finished with it.
+	Redelivered bool
 }
 
 // Endpoint answers requests. The replicas of a service share them out.

@@ -14,6 +14,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/stack"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
 func TestVersionsCanBeNamedAndRolledBack(t *testing.T) {
@@ -149,4 +150,17 @@ func TestDamagedArtefacts(t *testing.T) {
 	bustest.WantError(t, bustest.Must(d.client.Models(ctx))(t)[0].Error, status.DataLoss)
 	load(t, d.client, "m", []byte(bustest.Parse))
 	wantY(t, d.client, "m", feed("5"), 25)
+}
+
+func TestAJobCanBeUsedAgainAfterAnUnload(t *testing.T) {
+	t.Parallel()
+	d, ctx := deploy(t), bustest.Context(t)
+	d.add()
+	plain := d.Plain()
+	submission := bustest.Must(wire.Msgpack.Encode(&wire.Submission{Model: "m", Job: "same", Files: []wire.File{{Data: bustest.Scale(2, 1)}}}))(t)
+	for range 2 {
+		bustest.Must(plain.RequestWithContext(ctx, wire.Intake, submission))(t)
+		wantY(t, d.client, "m", feed[float32](1), 2)
+		bustest.Check(t, d.client.Unload(ctx, "m"))
+	}
 }

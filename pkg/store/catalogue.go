@@ -45,7 +45,7 @@ func (s *Store) record(ctx context.Context, name string) (model *wire.Model, rev
 }
 
 // isMarker reports whether an entry of the catalogue only says that its name was removed.
-func isMarker(entry *jetstream.RawStreamMsg) bool { return entry.Header.Get("KV-Operation") != "" }
+func isMarker(entry *jetstream.RawStreamMsg) bool { return entry.Header.Get(operationHeader) != "" }
 
 func decodeModel(data []byte) (*wire.Model, error) {
 	model := new(wire.Model)
@@ -148,7 +148,10 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 		return err
 	}
 	key := wire.Escape(name)
-	if err := bus.Do(ctx, func(ctx context.Context) error { return s.catalogue.Purge(ctx, key) }); !errors.Is(err, bus.ErrFull) {
+	if err := bus.Do(ctx, func(ctx context.Context) error {
+		_, err := s.conn.JetStream.PublishMsg(ctx, markerOf(key, model))
+		return err
+	}); !errors.Is(err, bus.ErrFull) {
 		return err
 	}
 	// A full store has no room for the marker whose echo announces a removal, and this is how room is made.
@@ -156,6 +159,29 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 		return err
 	}
 	return bus.Do(ctx, func(context.Context) error { return s.conn.NATS.Publish(wire.ChangePrefix+key, nil) })
+}
+
+// Headers of a marker. The first is the key-value store's own.
+const (
+	operationHeader = "KV-Operation"
+	jobsHeader      = "Trestle-Jobs"
+)
+
+// markerOf returns what purging a key writes, with the jobs of the record, if that could be read.
+func markerOf(key string, model *wire.Model) *nats.Msg {
+	marker := &nats.Msg{Subject: recordPrefix + key, Header: nats.Header{operationHeader: {"PURGE"}, jetstream.MsgRollup: {jetstream.MsgRollupSubject}}}
+	if model != nil {
+		for _, version := range model.Versions {
+			marker.Header.Add(jobsHeader, version.Job)
+		}
+	}
+	return marker
+}
+
+// WasUnloaded reports whether a job's version went with its name's last removal. It forgets when the name is used again, or its marker is collected.
+func (s *Store) WasUnloaded(ctx context.Context, name, job string) (bool, error) {
+	entry, err := s.records.last(ctx, recordPrefix+wire.Escape(name))
+	return entry != nil && slices.Contains(entry.Header.Values(jobsHeader), job), err
 }
 
 // Await calls done with a name's record, or nil, now and after each change, until it returns true or an error.

@@ -145,3 +145,14 @@ func TestADamagedChunkIsNoticedAndMendedByALoad(t *testing.T) {
 	bustest.WantError(t, s.ReadRange(ctx, graph.Range{Blob: m.blob}, []byte{0}), status.DataLoss, "damaged")
 	begin(ctx, t, s, "m", 1<<20).finish(ctx).checkWhole(ctx)
 }
+
+func TestAnUnloadRemembersItsJobs(t *testing.T) {
+	ctx, s, _ := replicas(t, Config{Memory: true})
+	first, second := begin(ctx, t, s, "m", 10), begin(ctx, t, s, "m", 10)
+	bustest.Check(t, s.Remove(ctx, "m"))
+	for job, want := range map[string]bool{first.task.Job: true, second.task.Job: true, "other": false} {
+		if got := bustest.Must(s.WasUnloaded(ctx, "m", job))(t); got != want {
+			t.Errorf("job %s: got %v, want %v", job, got, want)
+		}
+	}
+}

@@ -10,6 +10,8 @@ type Task struct {
 	Envelope `msgpack:",inline"`
 	Model    string `msgpack:"model"`
 	Job      string `msgpack:"job"`
+	// Entered is when the version came into the catalogue, in nanoseconds. It tells apart two uses of one job.
+	Entered int64 `msgpack:"entered"`
 	// The other fields are for the lowerer. Channel numbers the fragment among those of all the job's plans.
 	Channel int `msgpack:"channel"`
 	// Signature names the plan that the fragment belongs to, and is empty for an init op's.

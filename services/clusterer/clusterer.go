@@ -108,7 +108,7 @@ func (c *clusterer) send(ctx context.Context, job *wire.Task, tasks []wire.Task,
 		if channel < len(tasks) { // another release may have cut the graph differently
 			task = tasks[channel]
 		}
-		task.Model, task.Job, task.Channel = job.Model, job.Job, channel
+		task.Model, task.Job, task.Entered, task.Channel = job.Model, job.Job, job.Entered, channel
 		if err := c.conn.Enqueue(ctx, wire.Lowerer, &task); err != nil {
 			return err
 		}

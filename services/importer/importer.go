@@ -117,6 +117,11 @@ func (im *importer) load(ctx context.Context, message *bus.Message) error {
 	if err != nil {
 		return err
 	}
+	if message.Redelivered { // a lost acknowledgement must not bring back a model that has since been unloaded
+		if unloaded, err := im.store.WasUnloaded(ctx, s.Model, s.Job); unloaded || err != nil {
+			return err
+		}
+	}
 	version, err := im.enter(ctx, s)
 	if err != nil {
 		return err
@@ -134,7 +139,8 @@ func (im *importer) load(ctx context.Context, message *bus.Message) error {
 		}
 	}
 	if version != nil && version.State == wire.Clustering {
-		if err := im.conn.Enqueue(ctx, wire.Clusterer, s.task()); err != nil {
+		task := &wire.Task{Model: s.Model, Job: s.Job, Entered: version.Submitted.UnixNano()}
+		if err := im.conn.Enqueue(ctx, wire.Clusterer, task); err != nil {
 			return err
 		}
 	}

@@ -60,7 +60,7 @@ func (l *lowerer) load(ctx context.Context, task *wire.Task, _ *wire.Version) er
 	if version == nil || version.State != wire.Initialising {
 		return err
 	}
-	return l.conn.Enqueue(ctx, wire.Executor, &wire.Task{Model: task.Model, Job: task.Job})
+	return l.conn.Enqueue(ctx, wire.Executor, &wire.Task{Model: task.Model, Job: task.Job, Entered: task.Entered})
 }
 
 // answer compiles a program that an executor needs for a call.
