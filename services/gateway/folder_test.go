@@ -64,6 +64,16 @@ func TestAHalfCopiedVersionNeverGoesLive(t *testing.T) {
 	}
 }
 
+func TestARetiredVersionLingersForOtherGateways(t *testing.T) {
+	t.Parallel()
+	base := addVersions(t, t.TempDir(), 1)
+	f := start(t, gateway.Config{Loading: gateway.Loading{Linger: time.Hour}}, lineConfig(base, ""))
+	addVersions(t, base, 2)
+	f.await("GET /v1/models/line/versions/1", "", "END")
+	f.want("POST /v1/models/line/versions/1:predict", oneRow, 404, "")
+	bustest.Must(f.client.Model(t.Context(), "line@1"))(t)
+}
+
 func TestAVersionThatLeavesTheBusComesBack(t *testing.T) {
 	t.Parallel()
 	f := start(t, gateway.Config{}, lineConfig(addVersions(t, t.TempDir(), 1), ""))

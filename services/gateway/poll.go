@@ -208,10 +208,13 @@ func (p *poller) load(ctx context.Context, number int64, stamp string) (s *serva
 			err = status.Errorf(status.Unavailable, "its files are still being written")
 		}
 	}
-	if err != nil && p.g.config.Linger == 0 { // on a shared bus, another gateway may be serving its own copy by that name
+	if err == nil {
+		return s, nil
+	}
+	if p.g.config.Linger == 0 { // on a shared bus, another gateway may be serving its own copy by that name
 		_ = p.g.client.Unload(ctx, name) // a load that failed early has left nothing
 	}
-	return s, err
+	return nil, err
 }
 
 // checkVariables refuses a model whose checkpoint has yet to arrive, which would load and then fail every call.
@@ -248,18 +251,23 @@ func (p *poller) retire() {
 	}
 }
 
-// unloadRetired takes retired versions off the bus, once their last requests are answered.
+// unloadRetired ends retired versions once their last requests are answered, and in time takes them off the bus.
 func (p *poller) unloadRetired(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, listTime)
 	defer cancel()
 	for number, v := range p.versions {
-		if v.state != pb.VersionStatus_UNLOADING || v.servable.users.Load() > 0 || time.Since(v.changed) < p.g.config.Linger {
+		if v.state < pb.VersionStatus_UNLOADING || v.servable == nil || v.servable.users.Load() > 0 {
 			continue
 		}
-		if err := p.g.client.Unload(ctx, v.servable.model.Name); err == nil || status.CodeOf(err) == status.NotFound {
-			v.servable, v.stamp = nil, ""
+		if time.Since(v.changed) >= p.g.config.Linger {
+			if err := p.g.client.Unload(ctx, v.servable.model.Name); err == nil || status.CodeOf(err) == status.NotFound {
+				v.servable = nil
+			}
+		}
+		if v.state == pb.VersionStatus_UNLOADING {
+			v.stamp = ""
 			p.change(v, pb.VersionStatus_END, nil)
-			p.g.config.Logger.Info("a version is unloaded", "model", p.name, "version", number)
+			p.g.config.Logger.Info("a version has ended", "model", p.name, "version", number)
 		}
 	}
 }

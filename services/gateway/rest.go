@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -169,7 +168,7 @@ func parsePath(path string) (spec *pb.ModelSpec, ending string) {
 }
 
 func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request) (_ []byte, err error) {
-	var source io.ReadCloser = http.MaxBytesReader(w, r.Body, g.config.MaxBody)
+	source := http.MaxBytesReader(w, r.Body, g.config.MaxBody)
 	if r.Header.Get("Content-Encoding") == "gzip" {
 		if source, err = gzip.NewReader(source); err == nil {
 			source = http.MaxBytesReader(w, source, g.config.MaxBody)
