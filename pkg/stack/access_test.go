@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -24,11 +25,15 @@ func TestNoOpenServerBeyondLoopback(t *testing.T) {
 	}
 }
 
-// fenced starts a deployment with the permissions that we ship. Each user's password is "for-" and its name.
-func fenced(t *testing.T) *stack.Stack {
+func setPasswords(t *testing.T) {
 	t.Setenv("TRESTLE_SERVICE_PASSWORD", "for-service")
 	t.Setenv("TRESTLE_CLIENT_PASSWORD", "for-client")
 	t.Setenv("TRESTLE_CALLER_PASSWORD", "for-caller")
+}
+
+// fenced starts a deployment with the permissions that we ship.
+func fenced(t *testing.T) *stack.Stack {
+	setPasswords(t)
 	config := `max_payload: 1MB` + "\n" + string(bustest.Must(os.ReadFile("../../deploy/permissions.conf"))(t))
 	path := filepath.Join(t.TempDir(), "nats.conf")
 	bustest.Check(t, os.WriteFile(path, []byte(config), 0o600))
@@ -112,4 +117,17 @@ func TestFencedClientsCannotEraseIndirectly(t *testing.T) {
 	bustest.Must(conn.Request("trestle.run.m", []byte(`{"inputs": {"x": [1]}}`), time.Minute))(t)
 	bustest.Check(t, s.Drain(bustest.Context(t)))
 	bustest.Must(s.Client().Model(bustest.Context(t), "m"))(t)
+}
+
+func TestTheKubernetesClusterIsConfigured(t *testing.T) {
+	folder := t.TempDir() // the config map puts both files in one
+	for _, path := range []string{"../../deploy/permissions.conf", "../../deploy/kubernetes/cluster.conf"} {
+		bustest.Check(t, os.WriteFile(filepath.Join(folder, filepath.Base(path)), bustest.Must(os.ReadFile(path))(t), 0o600))
+	}
+	setPasswords(t)
+	t.Setenv("POD_NAME", "nats-0")
+	t.Setenv("ROUTES", `["nats://route:p@nats-0.nats-peers:6222", "nats://route:p@nats-1.nats-peers:6222"]`)
+	if options := bustest.Must(server.ProcessConfigFile(filepath.Join(folder, "cluster.conf")))(t); len(options.Routes) != 2 || len(options.Users) != 3 {
+		t.Errorf("got %d routes and %d users", len(options.Routes), len(options.Users))
+	}
 }
