@@ -45,7 +45,12 @@ func FuzzForgedFragment(f *testing.F) {
 	for i, fragment := range result.Fragments {
 		spec, err := codec.Marshal(result.Specs[i])
 		check(err)
-		f.Add(fragment, spec)
+		// The fuzzer seldom finds such small changes by itself.
+		for at := range len(fragment) + len(spec) {
+			forged := slices.Concat(fragment, spec)
+			forged[at]++
+			f.Add(forged[:len(fragment)], forged[len(fragment):])
+		}
 	}
 	limit.SetTensorBytes(1 << 20)
 	defer limit.SetTensorBytes(0)

@@ -3,6 +3,7 @@ package cluster
 import (
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/ops"
+	"github.com/trestle-ml/trestle/pkg/status"
 )
 
 var alreadyOnHost = &reason{why: "it ran on the host before its fragment was split"}
@@ -91,6 +92,9 @@ func (o *reopener) complete(n *node, step *graph.Step, into *region) (err error)
 		}
 		if n.bound, err = definition.Bind(n.name, step.Attrs); err != nil {
 			return err
+		}
+		if len(step.In) != len(n.bound.InTypes) || len(step.Out) != len(n.bound.OutTypes) {
+			return status.Invalidf("step %q has %d inputs and %d outputs, which its op does not", n.name, len(step.In), len(step.Out))
 		}
 		n.types = n.bound.OutTypes
 	}

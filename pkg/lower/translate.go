@@ -201,7 +201,14 @@ func (t *translator) step(step *graph.Step, in []op.Operand) (outputs []op.Opera
 	if node.Op.Lower == nil && !node.Op.Has(op.Forwards) {
 		return nil, &op.Refusal{Node: step.Name, Reason: "the op has only a host kernel", Always: true}
 	}
-	return node.Lower(t.b, &stepScope{t, step}, in)
+	out, err := node.Lower(t.b, &stepScope{t, step}, in)
+	// A lowering relies on the clusterer's check of types, which a forged fragment has not been through.
+	for i := 0; status.CodeOf(err) == status.Internal && i < len(in); i++ {
+		if given := in[i].Value; given != nil && given.DType != node.InTypes[i] {
+			err = status.Invalidf("input %d must be %v, got %v", i, node.InTypes[i], given.DType)
+		}
+	}
+	return out, err
 }
 
 // Bind returns a step's op with its attributes.
