@@ -6,6 +6,7 @@ package cpu
 import (
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/loop"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/panel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/tile"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 )
@@ -20,5 +21,5 @@ func newGenerators(target string) []kernel.Generator {
 	if isa == nil {
 		return nil
 	}
-	return []kernel.Generator{tile.NewGenerator(isa), loop.NewGenerator(isa)}
+	return []kernel.Generator{tile.NewGenerator(isa), loop.NewGenerator(isa), panel.NewGenerator(isa)}
 }

@@ -49,6 +49,9 @@ func chooseTiles(p *hlo.Program) error {
 }
 
 func (t *tiler) choose(v *hlo.Value) *hlo.Value {
+	if v.Op == hlo.DotGeneral && v.DType.IsComplex() {
+		return fromRealDots(v)
+	}
 	if v.DType != tensor.Float32 || v.Size() == 0 || slices.ContainsFunc(v.Operands, func(operand *hlo.Value) bool { return operand.Size() == 0 }) {
 		return nil
 	}
@@ -62,6 +65,18 @@ func (t *tiler) choose(v *hlo.Value) *hlo.Value {
 	default:
 		return nil
 	}
+}
+
+// fromRealDots computes a complex dot as four real ones, or returns nil if taking the operands apart would cost more.
+func fromRealDots(v *hlo.Value) *hlo.Value {
+	const leastSide = 8
+	if d := partsOf(v); min(d.rows, d.columns, d.depth) < leastSide {
+		return nil
+	}
+	a, b := v.Operands[0].Apply(hlo.Real), v.Operands[0].Apply(hlo.Imag)
+	c, d := v.Operands[1].Apply(hlo.Real), v.Operands[1].Apply(hlo.Imag)
+	dot := func(left, right *hlo.Value) *hlo.Value { return left.DotGeneral(right, *v.Dot) }
+	return dot(a, c).Sub(dot(b, d)).Apply(hlo.Complex, dot(a, d).Add(dot(b, c)))
 }
 
 // fuse returns the tile fusion whose region build makes, or nil if there is no kernel for it.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel/kerneltest"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/tile"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
@@ -268,5 +269,26 @@ func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 				t.Errorf("no case ran a %s kernel with a tail", family.kernel)
 			}
 		})
+	}
+}
+
+func TestAComplexDotBecomesFourRealOnes(t *testing.T) {
+	d, err := cpu.New(cpu.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer d.Close()
+	b := hlo.NewBuilder()
+	of := func(shape ...int) *hlo.Value { return b.Parameter(hlo.Type{DType: tensor.Complex64, Shape: shape}) }
+	m, err := b.Finish(of(9, 20).MatMul(of(20, 33)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	program, err := compileAndCompare(t, d, m, false, 1e-5)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if tiles := slices.DeleteFunc(slices.Clone(program.Module.Main.Values), func(v *hlo.Value) bool { return !isTile(v) }); len(tiles) != 4 {
+		t.Errorf("want 4 tile kernels, got %d", len(tiles))
 	}
 }

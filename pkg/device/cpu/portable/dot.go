@@ -22,14 +22,27 @@ func volume(axes []axis) int {
 	return size
 }
 
-func dot[T number](v *hlo.Value) *kernel.Kernel {
+// Product returns the kernel of a dot or a convolution. If multiply is nil, Go loops do all the work.
+func Product[T number](v *hlo.Value, multiply Multiplier) *kernel.Kernel {
+	if v.Op == hlo.Convolution {
+		return convolution[T](v, multiply)
+	}
+	return dot[T](v, multiply)
+}
+
+func dot[T number](v *hlo.Value, multiply Multiplier) *kernel.Kernel {
 	left, right := newMatrix(v.Operands[0].Type, v.Dot.LeftBatch, v.Dot.LeftContract), newMatrix(v.Operands[1].Type, v.Dot.RightBatch, v.Dot.RightContract)
 	p := &product[T]{batches: volume(left.batch), rows: volume(left.free), columns: volume(right.free), terms: volume(left.terms), right: right}
-	p.rowStride, p.batchStride = p.columns, p.rows*p.columns
+	p.rowStride, p.batchStride, p.multiply = p.columns, p.rows*p.columns, multiply
 	p.packLeft = func(packed []T, operand, scratch unsafe.Pointer, b block) {
 		base, rows, terms := left.offsetsIn(scratch, b, b.row, b.rows)
+		run := isRun(terms)
 		for i, first := range rows {
 			out, x := packed[i*len(terms):][:len(terms)], kernel.Slice[T](operand, left.size)[base+first:]
+			if run {
+				copy(out, x[terms[0]:])
+				continue
+			}
 			for k, at := range terms {
 				out[k] = x[at]
 			}
@@ -39,7 +52,7 @@ func dot[T number](v *hlo.Value) *kernel.Kernel {
 }
 
 // convolution is a product for each group, whose left matrix is the input's windows, unfolded a block at a time.
-func convolution[T number](v *hlo.Value) *kernel.Kernel {
+func convolution[T number](v *hlo.Value, multiply Multiplier) *kernel.Kernel {
 	x, weights, last := v.Operands[0], v.Operands[1], v.Rank()-1
 	size := x.Size()
 	if size == 0 {
@@ -56,7 +69,7 @@ func convolution[T number](v *hlo.Value) *kernel.Kernel {
 	}
 	p := &product[T]{batches: groups, rows: v.Size() / out, columns: out / groups, terms: weights.Size() / out, rowStride: out, batchStride: out / groups}
 	p.right = matrix{weights.Size(), []axis{{groups, 0, p.columns}}, []axis{{p.columns, 0, 1}}, []axis{{p.terms, 0, out}}}
-	p.packScratch = s.scratch()
+	p.packScratch, p.multiply = s.scratch(), multiply
 	p.packLeft = func(packed []T, operand, scratch unsafe.Pointer, b block) {
 		clear(packed[:b.rows*b.terms])
 		for i := range b.rows {

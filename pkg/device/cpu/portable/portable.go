@@ -100,10 +100,8 @@ func (a *arithmetic[T]) generate(v *hlo.Value) *kernel.Kernel {
 		return a.combiner(v).scan(v)
 	case hlo.Sort:
 		return sorting(v, a.rank)
-	case hlo.DotGeneral:
-		return dot[T](v)
-	case hlo.Convolution:
-		return convolution[T](v)
+	case hlo.DotGeneral, hlo.Convolution:
+		return Product[T](v, nil)
 	default:
 		return elementwise(v, a.row(v))
 	}

@@ -152,6 +152,20 @@ func TestLargeInstructionsCrossBlocksAndThreads(t *testing.T) {
 	}
 }
 
+func TestLongSortsAreStable(t *testing.T) {
+	keys, places := make([]int64, 3000), make([]int32, 3000)
+	for i := range keys {
+		keys[i], places[i] = int64(i*7919%701-350)<<20, int32(i)
+	}
+	for _, direction := range []hlo.Direction{hlo.LT, hlo.GT} {
+		for _, kept := range []int{200, len(keys)} {
+			if !check(t, &hlo.Value{Op: hlo.Sort, Attrs: hlo.Attrs{Direction: direction, Index: kept}}, tensor.Vector(keys...), tensor.Vector(places...)) {
+				t.Errorf("keeping %d is not a valid sort", kept)
+			}
+		}
+	}
+}
+
 func TestLongSumsStayAccurate(t *testing.T) {
 	const count = 1 << 22
 	v := hlo.NewBuilder().Parameter(hlo.Type{DType: tensor.Float32, Shape: tensor.Shape{count}}).Reduce(hlo.Add, 0)

@@ -9,8 +9,13 @@ import (
 // The blocks of a product. A packed panel of the right matrix stays in the first-level cache while the left block goes by.
 const (
 	blockRows, blockColumns, blockTerms = 64, 128, 256
-	panelColumns                        = 4
+	// PanelColumns is the width of a panel, and MultiplierRows how many rows a Multiplier takes.
+	PanelColumns, MultiplierRows = 4, 8
 )
+
+// Multiplier is a faster innermost loop. It multiplies rows that lie one after another by a panel, and writes
+// a row of sums for each. All three lie in the worker's scratch.
+type Multiplier func(w *kernel.Worker, sums, left, panel unsafe.Pointer, terms int)
 
 // product is a batch of matrix products, whose operands are known only through the functions that pack them.
 type product[T number] struct {
@@ -21,6 +26,8 @@ type product[T number] struct {
 	packLeft    func(packed []T, operand, scratch unsafe.Pointer, b block)
 	packScratch int
 	right       matrix
+	// multiply may be nil.
+	multiply Multiplier
 }
 
 // block is a part of a product.
@@ -61,13 +68,33 @@ func (m *matrix) offsetsIn(scratch unsafe.Pointer, b block, first, count int) (b
 	return base, lists[:count], lists[count:]
 }
 
+// isRun reports whether offsets follow one another.
+func isRun(offsets []int) bool {
+	for i, at := range offsets {
+		if at != offsets[0]+i {
+			return false
+		}
+	}
+	return true
+}
+
 // packRight writes panels of a few columns, repeating the last column to fill the last panel.
-func (p *product[T]) packRight(packed [][panelColumns]T, operand, scratch unsafe.Pointer, b block) {
+func (p *product[T]) packRight(packed [][PanelColumns]T, operand, scratch unsafe.Pointer, b block) {
 	base, columns, terms := p.right.offsetsIn(scratch, b, b.column, b.columns)
 	x, last := kernel.Slice[T](operand, p.right.size)[base:], len(columns)-1
-	for j := 0; j <= last; j += panelColumns {
+	j := 0
+	if isRun(columns) { // reading along the rows spares the cache, whose sets a column may all fall into
+		for k, at := range terms {
+			row := x[at+columns[0]:][:len(columns)]
+			for panel := range len(columns) / PanelColumns {
+				packed[panel*b.terms+k] = [PanelColumns]T(row[panel*PanelColumns:])
+			}
+		}
+		j = len(columns) / PanelColumns * PanelColumns
+	}
+	for ; j <= last; j += PanelColumns {
 		c0, c1, c2, c3 := columns[j], columns[min(j+1, last)], columns[min(j+2, last)], columns[min(j+3, last)]
-		panel := packed[j/panelColumns*b.terms:][:len(terms)]
+		panel := packed[j/PanelColumns*b.terms:][:len(terms)]
 		for k, at := range terms {
 			to := &panel[k]
 			to[0], to[1], to[2], to[3] = x[at+c0], x[at+c1], x[at+c2], x[at+c3]
@@ -81,12 +108,12 @@ func (p *product[T]) kernel() *kernel.Kernel {
 		return zeros(size * sizeOf[T]())
 	}
 	rows, columns, terms := min(p.rows, blockRows), min(p.columns, blockColumns), min(p.terms, blockTerms)
-	down, across, panels := ceilDiv(p.rows, rows), ceilDiv(p.columns, columns), ceilDiv(columns, panelColumns)
+	down, across, panels := ceilDiv(p.rows, rows), ceilDiv(p.columns, columns), ceilDiv(columns, PanelColumns)
 	rightAt := kernel.Align(rows * terms * sizeOf[T]())
-	spareAt := rightAt + kernel.Align(panels*terms*sizeOf[[panelColumns]T]())
-	cycles, scratch := 128+(rows+2)*(columns+2)*p.terms, spareAt+max(offsetScratch, p.packScratch)
+	spareAt := rightAt + kernel.Align(panels*terms*sizeOf[[PanelColumns]T]())
+	cycles, scratch := 128+(rows+2)*(columns+2)*p.terms, spareAt+max(offsetScratch, p.packScratch, sizeOf[[MultiplierRows][PanelColumns]T]())
 	return loop(p.batches*down*across, cycles, scratch, func(c *kernel.Call, w *kernel.Worker, start, end int) {
-		left, right := kernel.Slice[T](w.Scratch, rows*terms), kernel.Slice[[panelColumns]T](unsafe.Add(w.Scratch, rightAt), panels*terms)
+		left, right := kernel.Slice[T](w.Scratch, rows*terms), kernel.Slice[[PanelColumns]T](unsafe.Add(w.Scratch, rightAt), panels*terms)
 		spare := unsafe.Add(w.Scratch, spareAt)
 		for item := start; item < end; item++ {
 			b := block{batch: item / across / down, row: item / across % down * rows, column: item % across * columns}
@@ -99,17 +126,25 @@ func (p *product[T]) kernel() *kernel.Kernel {
 				b.terms = min(terms, p.terms-b.term)
 				p.packLeft(left, c.Buffers[0], spare, b)
 				p.packRight(right, c.Buffers[1], spare, b)
-				p.accumulate(out, left, right, b)
+				p.accumulate(w, spare, out, left, right, b)
 			}
 		}
 	})
 }
 
-func (p *product[T]) accumulate(out, left []T, right [][panelColumns]T, b block) {
-	for j := 0; j < b.columns; j += panelColumns {
-		panel, width := right[j/panelColumns*b.terms:][:b.terms], min(panelColumns, b.columns-j)
-		for i := 0; i < b.rows; i += 2 {
-			var sums [2][panelColumns]T
+func (p *product[T]) accumulate(w *kernel.Worker, spare unsafe.Pointer, out, left []T, right [][PanelColumns]T, b block) {
+	for j := 0; j < b.columns; j += PanelColumns {
+		panel, width := right[j/PanelColumns*b.terms:][:b.terms], min(PanelColumns, b.columns-j)
+		i := 0
+		for ; p.multiply != nil && i+MultiplierRows <= b.rows; i += MultiplierRows {
+			p.multiply(w, spare, unsafe.Pointer(&left[i*b.terms]), unsafe.Pointer(&panel[0]), b.terms)
+			for r, sums := range (*[MultiplierRows][PanelColumns]T)(spare) {
+				row := out[(i+r)*p.rowStride+j:][:width]
+				add(row, row, sums[:])
+			}
+		}
+		for ; i < b.rows; i += 2 {
+			var sums [2][PanelColumns]T
 			if i+1 < b.rows {
 				twoRows(&sums, left[i*b.terms:], left[(i+1)*b.terms:], panel)
 				second := out[(i+1)*p.rowStride+j:][:width]
@@ -124,7 +159,7 @@ func (p *product[T]) accumulate(out, left []T, right [][panelColumns]T, b block)
 }
 
 // twoRows keeps eight sums, which with their factors is as many as fit the registers of every processor.
-func twoRows[T number](sums *[2][panelColumns]T, upper, lower []T, panel [][panelColumns]T) {
+func twoRows[T number](sums *[2][PanelColumns]T, upper, lower []T, panel [][PanelColumns]T) {
 	var u0, u1, u2, u3, l0, l1, l2, l3 T
 	upper, lower = upper[:len(panel)], lower[:len(panel)]
 	for k := range panel {
@@ -134,14 +169,14 @@ func twoRows[T number](sums *[2][panelColumns]T, upper, lower []T, panel [][pane
 		u2, l2 = u2+u*columns[2], l2+l*columns[2]
 		u3, l3 = u3+u*columns[3], l3+l*columns[3]
 	}
-	*sums = [2][panelColumns]T{{u0, u1, u2, u3}, {l0, l1, l2, l3}}
+	*sums = [2][PanelColumns]T{{u0, u1, u2, u3}, {l0, l1, l2, l3}}
 }
 
-func oneRow[T number](sums *[panelColumns]T, x []T, panel [][panelColumns]T) {
+func oneRow[T number](sums *[PanelColumns]T, x []T, panel [][PanelColumns]T) {
 	var s0, s1, s2, s3 T
 	for k, value := range x[:len(panel)] {
 		columns := &panel[k]
 		s0, s1, s2, s3 = s0+value*columns[0], s1+value*columns[1], s2+value*columns[2], s3+value*columns[3]
 	}
-	*sums = [panelColumns]T{s0, s1, s2, s3}
+	*sums = [PanelColumns]T{s0, s1, s2, s3}
 }

@@ -1,0 +1,30 @@
+//go:build unix
+
+package panel
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel/kerneltest"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
+	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+func TestProductsMatchTheEvaluator(t *testing.T) {
+	window := hlo.Window{Sizes: []int{3}, Strides: []int{2}, Low: []int{1}, High: []int{1}, Dilations: []int{1}, BaseDilations: []int{1}}
+	for dtype := range products {
+		b := hlo.NewBuilder()
+		of := func(shape ...int) *hlo.Value { return b.Parameter(hlo.Type{DType: dtype, Shape: tensor.Shape(shape)}) }
+		for _, v := range []*hlo.Value{
+			of(8, 1).MatMul(of(1, 4)), of(3, 5).MatMul(of(5, 2)), of(75, 259).MatMul(of(259, 7)), of(17, 3).MatMul(of(3, 131)),
+			of(2, 21, 6).Convolve(of(3, 3, 10), window, 2, 1),
+		} {
+			if b.Err() != nil {
+				t.Fatal(b.Err())
+			}
+			kerneltest.Check(t, NewGenerator(vector.AVX2), v, kerneltest.RandomFor(rand.New(rand.NewPCG(1, 2)), v.Operands), 1e-12)
+		}
+	}
+}
