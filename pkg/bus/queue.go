@@ -150,9 +150,23 @@ func (c *Conn) consumer(ctx context.Context) (consumer jetstream.Consumer, err e
 
 // pull asks for one message whenever a slot is free, so that a backlog spreads over replicas by their capacity.
 func (c *Conn) pull(taking context.Context, consumer jetstream.Consumer, worker Worker, slots *semaphore.Weighted) error {
+	for taking.Err() == nil && slots.Acquire(taking, 1) == nil {
+		delivery, err := pullOne(taking, consumer)
+		if err != nil {
+			slots.Release(1)
+			return err
+		}
+		c.dispatch(taking, worker, delivery, slots)
+	}
+	return nil
+}
+
+// pullOne uses an iterator only once. One whose message comes at once can fail to ask for the
+// next, and then idles until it misses a heartbeat.
+func pullOne(taking context.Context, consumer jetstream.Consumer) (jetstream.Msg, error) {
 	messages, err := consumer.Messages(jetstream.PullMaxMessages(1), jetstream.PullExpiry(ackWait))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer messages.Stop()
 	// Draining waits for the server, so with no server it must be cut short.
@@ -162,15 +176,7 @@ func (c *Conn) pull(taking context.Context, consumer jetstream.Consumer, worker 
 		messages.Drain()
 		time.AfterFunc(drainWait, giveUp)
 	})()
-	for slots.Acquire(taking, 1) == nil {
-		delivery, err := messages.Next(jetstream.NextContext(waiting))
-		if err != nil {
-			slots.Release(1)
-			return err
-		}
-		c.dispatch(taking, worker, delivery, slots)
-	}
-	return nil
+	return messages.Next(jetstream.NextContext(waiting))
 }
 
 // dispatch starts work on a delivery that holds one slot.
