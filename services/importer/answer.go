@@ -32,7 +32,7 @@ func (im *importer) answer(ctx context.Context, message *bus.Message) (wire.Answ
 	receipt := &wire.Receipt{
 		Reply: wire.Reply{Error: version.Error, TraceID: version.TraceID}, Model: s.Model, Version: version.Number, Warnings: version.Warnings,
 	}
-	if version.Error != nil {
+	if version.State == wire.Failed {
 		return receipt, nil
 	}
 	manifest, err := store.Load[wire.Manifest](ctx, im.store, version.Manifest)
