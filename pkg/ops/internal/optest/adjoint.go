@@ -2,7 +2,7 @@ package optest
 
 import (
 	"math"
-	"math/rand"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/trestle-ml/trestle/pkg/graph"
