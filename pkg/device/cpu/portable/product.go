@@ -9,8 +9,10 @@ import (
 // The blocks of a product. A packed panel of the right matrix stays in the first-level cache while the left block goes by.
 const (
 	blockRows, blockColumns, blockTerms = 64, 128, 256
-	// PanelColumns is the width of a panel, and MultiplierRows how many rows a Multiplier takes.
-	PanelColumns, MultiplierRows = 4, 8
+	// PanelColumns is the width of a panel.
+	PanelColumns = 4
+	// MultiplierRows is how many rows a Multiplier takes.
+	MultiplierRows = 8
 )
 
 // Multiplier is a faster innermost loop. It multiplies rows that lie one after another by a panel, and writes
