@@ -4,22 +4,16 @@ package main
 
 import (
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/trestle-ml/trestle/internal/bustest"
 )
-
-func freePort(t *testing.T) string {
-	listener := bustest.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
-	defer listener.Close()
-	return strings.TrimPrefix(listener.Addr().String(), "127.0.0.1:")
-}
 
 // followExample makes the request that "trestle inspect" suggests for the colours, and returns the reply.
 func followExample(t *testing.T, port string, args ...string) string {
@@ -33,7 +27,7 @@ func followExample(t *testing.T, port string, args ...string) string {
 
 func TestServingsFlags(t *testing.T) {
 	t.Parallel()
-	base, port, other := t.TempDir(), freePort(t), freePort(t)
+	base, port, other := t.TempDir(), strconv.Itoa(bustest.FreePort()), strconv.Itoa(bustest.FreePort())
 	if err := os.CopyFS(filepath.Join(base, "7"), os.DirFS(colours)); err != nil {
 		t.Fatal(err)
 	}

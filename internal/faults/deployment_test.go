@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -26,18 +25,6 @@ import (
 const loopback = "127.0.0.1"
 
 func address(port int) string { return net.JoinHostPort(loopback, strconv.Itoa(port)) }
-
-var portsTried atomic.Int32
-
-// freePort avoids the ports that the system hands out, since a server must get its own back after a restart.
-func freePort() int {
-	for {
-		port := 20_000 + (os.Getpid()*64+int(portsTried.Add(1)))%10_000
-		if listener, err := net.Listen("tcp", address(port)); err == nil && listener.Close() == nil {
-			return port
-		}
-	}
-}
 
 // deployment is NATS servers and services, each in a process of its own.
 type deployment struct {
@@ -57,10 +44,10 @@ func deploy(t *testing.T, nodes int) *deployment {
 	var routes []int
 	var urls []string
 	for range nodes {
-		routes = append(routes, freePort())
+		routes = append(routes, bustest.FreePort())
 	}
 	for _, route := range routes {
-		config := serverConfig{Folder: t.TempDir(), Token: token, Port: freePort(), StatsPort: freePort(), RoutePort: route, Routes: routes}
+		config := serverConfig{Folder: t.TempDir(), Token: token, Port: bustest.FreePort(), StatsPort: bustest.FreePort(), RoutePort: route, Routes: routes}
 		d.configs, urls = append(d.configs, config), append(urls, "nats://"+token+"@"+address(config.Port))
 		d.servers = append(d.servers, launch(&process{
 			t: t, name: "NATS server", args: []string{bustest.Must(os.Executable())(t)}, env: config.environment(t), readyLine: "Server is ready",

@@ -113,8 +113,8 @@ type call struct {
 func (c *call) Variable(name string) op.Variable { return c.variable(name) }
 
 func (c *call) Resource(name string, create func() (any, error)) (any, error) {
-	c.Model.mu.Lock()
-	defer c.Model.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.resources[name] == nil {
 		resource, err := create()
 		if err == nil {

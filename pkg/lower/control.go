@@ -107,7 +107,7 @@ func describe(operand op.Operand) string {
 		if object.Same != nil {
 			return fmt.Sprintf("a list of %v, all %v", object.Buffer.Type, object.Same.Ints())
 		}
-		return "a list of " + object.Buffer.Type.String()
+		return "a list of " + object.Buffer.String()
 	case *opaque:
 		return "the host's " + object.String()
 	case op.Slot:
@@ -116,7 +116,7 @@ func describe(operand op.Operand) string {
 	if operand.Value == nil {
 		return "nothing"
 	}
-	return operand.Value.Type.String()
+	return operand.Value.String()
 }
 
 // filled gives a list that has no buffer one of zeros, if another operand shows what its elements are like.

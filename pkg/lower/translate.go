@@ -60,9 +60,9 @@ func translate(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec) 
 		if initial[i] != nil {
 			param++
 		}
-		switch {
-		case value == initial[i]:
-		case value == nil:
+		switch value {
+		case initial[i]:
+		case nil:
 			outcome.Cleared = append(outcome.Cleared, i)
 		default:
 			if initial[i] != nil && !steady[param] && initial[i].Equal(value.Type) {
@@ -128,12 +128,6 @@ func (t *translator) variables() []*hlo.Value {
 		values[i] = s.value
 	}
 	return values
-}
-
-func (t *translator) setVariables(values []*hlo.Value) {
-	for i, s := range t.slots {
-		s.value = values[i]
-	}
 }
 
 func (t *translator) lookUp(numbers []graph.Value) []op.Operand {

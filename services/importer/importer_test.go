@@ -12,7 +12,7 @@ import (
 func TestARedeliveryMakesNoSecondVersion(t *testing.T) {
 	conn, ctx := bustest.NewServer(t).Join(wire.Importer), bustest.Context(t)
 	bustest.Check(t, store.Create(ctx, conn, store.Config{}))
-	im := &importer{conn: conn, store: bustest.Must(store.Open(ctx, conn))(t)}
+	im := &importer{conn: conn, store: bustest.Must(store.Open(ctx, conn))(t), limits: Limits{ModelBytes: 1 << 20}}
 	for _, sequence := range []uint64{1, 1, 2, 1} {
 		bustest.Check(t, im.load(ctx, &bus.Message{Headers: map[string][]string{wire.ModelHeader: {"m"}}, Body: bustest.Offset(100), Sequence: sequence}))
 	}

@@ -8,7 +8,9 @@ import (
 
 // The blocks of a product. A packed panel of the right matrix stays in the first-level cache while the left block goes by.
 const (
-	blockRows, blockColumns, blockTerms = 64, 128, 256
+	blockRows    = 64
+	blockColumns = 128
+	blockTerms   = 256
 	// PanelColumns is the width of a panel.
 	PanelColumns = 4
 	// MultiplierRows is how many rows a Multiplier takes.
