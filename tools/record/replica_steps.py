@@ -27,7 +27,8 @@ def build(replicas: int) -> tf1.GraphDef:
         return [tf1.tpu.cross_replica_sum(item) / replicas if replicas > 1 else item for item in gradients]
 
     means = tf1.tpu.replicate(computation, [[feed(f"x{i}", [ROWS // replicas, WIDTH])] for i in range(replicas)])[0]
-    tf.group([weight.assign_sub(0.1 * mean, read_value=False) for weight, mean in zip(weights, means)], name="train")
+    updates = [weight.assign_sub(0.1 * mean, read_value=False) for weight, mean in zip(weights, means, strict=True)]
+    tf.group(updates, name="train")
     add_init()
     return current_graph()
 
