@@ -32,7 +32,7 @@ linters:
         compute-knows-no-bus:
           files:
             - "!$test"
-            - "**/pkg/{tensor,status,graph,hlo,ops,device,tffile,cluster,lower,interp,explain,check,report,autodiff,build}/**"
+            - "**/pkg/{tensor,status,graph,hlo,stablehlo,ops,device,tffile,cluster,lower,interp,explain,check,report,autodiff,build}/**"
           deny:
             - {pkg: github.com/nats-io, desc: &no-bus "the compute side runs without a bus"}
             - {pkg: github.com/trestle-ml/trestle/pkg/bus, desc: *no-bus}
@@ -49,27 +49,28 @@ linters:
             - {pkg: github.com/trestle-ml/trestle/pkg/interp, desc: *no-compiler}
             - {pkg: github.com/trestle-ml/trestle/pkg/lower, desc: *no-compiler}
             - {pkg: github.com/trestle-ml/trestle/pkg/ops, desc: *no-compiler}
+            - {pkg: github.com/trestle-ml/trestle/pkg/stablehlo, desc: *no-compiler}
             - {pkg: github.com/trestle-ml/trestle/pkg/tffile$, desc: *no-compiler}
         primitives-know-no-tensorflow:
-          files: ["!$test", "**/pkg/{hlo,device}/**"]
+          files: ["!$test", "**/pkg/{hlo,stablehlo,device}/**"]
           deny:
             - {pkg: github.com/trestle-ml/trestle/internal/tfproto, desc: &no-tensorflow "hlo and device never hear of TensorFlow"}
             - {pkg: github.com/trestle-ml/trestle/pkg/graph, desc: *no-tensorflow}
             - {pkg: github.com/trestle-ml/trestle/pkg/ops, desc: *no-tensorflow}
-        # The layers of the compute side, lowest first: graph and hlo; ops and device; tffile, cluster and lower; interp.
+        # The layers of the compute side, lowest first: graph and hlo; stablehlo; ops and device; tffile, cluster and lower; interp.
         below-ops-and-device:
-          files: ["!$test", "**/pkg/{graph,hlo}/**"]
+          files: ["!$test", "**/pkg/{graph,hlo,stablehlo}/**"]
           deny:
             - {pkg: github.com/trestle-ml/trestle/pkg/device, desc: &higher "it lies in a higher layer"}
             - {pkg: github.com/trestle-ml/trestle/pkg/ops, desc: *higher}
         below-the-stages:
-          files: ["!$test", "**/pkg/{graph,hlo,ops,device}/**"]
+          files: ["!$test", "**/pkg/{graph,hlo,stablehlo,ops,device}/**"]
           deny:
             - {pkg: github.com/trestle-ml/trestle/pkg/cluster, desc: *higher}
             - {pkg: github.com/trestle-ml/trestle/pkg/lower, desc: *higher}
             - {pkg: github.com/trestle-ml/trestle/pkg/tffile, desc: *higher}
         below-interp:
-          files: ["!$test", "**/pkg/{graph,hlo,ops,device,tffile,cluster,lower}/**"]
+          files: ["!$test", "**/pkg/{graph,hlo,stablehlo,ops,device,tffile,cluster,lower}/**"]
           deny:
             - {pkg: github.com/trestle-ml/trestle/pkg/interp, desc: *higher}
   exclusions:

@@ -47,9 +47,11 @@ func CheckTensors(what string, tensors []*tensor.Tensor, types []Type) error {
 	return nil
 }
 
+// ShownElements is the most elements of one detail that a Check's message shows.
+const ShownElements = 6
+
 // CheckFailure returns the error of a Check instruction whose condition was false.
 func CheckFailure(check *Value, details []*tensor.Tensor) error {
-	const shown = 6
 	var message strings.Builder
 	rest := check.Text
 	for _, detail := range details {
@@ -57,7 +59,7 @@ func CheckFailure(check *Value, details []*tensor.Tensor) error {
 		if !found {
 			break
 		}
-		message.WriteString(before + detail.Summary(shown))
+		message.WriteString(before + detail.Summary(ShownElements))
 		rest = after
 	}
 	return status.Invalidf("%s%s", message.String(), rest).At(check.Origin.Node, check.Origin.Op, check.Origin.Function)
