@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // Device turns programs into something that runs. It is safe for concurrent use.
 type Device interface {
-	// Target names the programs that the device runs, and with that its kernels: "avx2", or "go" for portable loops.
+	// Target names the programs that the device runs, and with that its kernels, such as "avx2" or "pjrt:cuda".
 	Target() string
 	// Load verifies a program and makes its kernels.
 	Load(program *hlo.Program) (Executable, error)
@@ -30,6 +31,21 @@ type Executable interface {
 	Close() error
 }
 
+// Keeper is an Executable of a device that has memory of its own, where tensors can stay from one program to the next.
+type Keeper interface {
+	// Keep is Run, but takes arguments that are Resident too, changes none, and leaves the results on the device.
+	Keep(ctx context.Context, call Call) ([]Resident, error)
+}
+
+// Resident is a tensor in a device's own memory. It never changes, and is freed when it becomes garbage, if not before.
+type Resident interface {
+	Type() hlo.Type
+	// Fetch copies the tensor to the host.
+	Fetch() (*tensor.Tensor, error)
+	// Free ends the tensor's use. A call that has it already is not disturbed.
+	Free()
+}
+
 // Call is what one run of a program needs.
 type Call struct {
 	// Args has one entry for each parameter.
@@ -44,8 +60,36 @@ type Call struct {
 type Argument struct {
 	Value  *tensor.Tensor
 	Weight *Weight
+	// Resident takes the place of Value, or is the elements of Weight, if the device has them already.
+	Resident Resident
 	// Spare says that the caller will not use Value again, so the result that replaces the parameter may take its memory.
 	Spare bool
+}
+
+// CheckArguments returns an error unless args suit a module's parameters.
+func CheckArguments(m *hlo.Module, args []Argument) error {
+	if len(args) != len(m.Steady) {
+		return status.Invalidf("want %d arguments, got %d", len(m.Steady), len(args))
+	}
+	for i, arg := range args {
+		var got hlo.Type
+		switch {
+		case m.Steady[i] && arg.Weight == nil:
+			return status.Invalidf("argument %d must be a weight", i)
+		case arg.Resident != nil:
+			got = arg.Resident.Type()
+		case m.Steady[i]:
+			continue
+		case arg.Value == nil:
+			return status.Invalidf("argument %d must be a value", i)
+		default:
+			got = hlo.TypeOf(arg.Value)
+		}
+		if want := m.Main.Params[i].Type; !got.Equal(want) {
+			return status.Invalidf("want argument %d of type %v, got %v", i, want, got)
+		}
+	}
+	return nil
 }
 
 // Weight is a tensor that never changes and can be fetched again. A device keeps what it computes

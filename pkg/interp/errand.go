@@ -54,14 +54,9 @@ func (s *site) spread(plan []byte) action {
 		if peer == nil {
 			return s.run(ctx, f)
 		}
-		errand := &graph.Errand{Plan: plan}
-		for _, arg := range f.get(s.step.In) {
-			errand.Args = append(errand.Args, arg.portable())
-		}
-		for _, v := range s.variables {
-			if current := v.current.Load(); current != nil {
-				errand.Variables = append(errand.Variables, graph.VariableState{Name: v.name, Value: value{weight: current}.portable()})
-			}
+		errand, err := s.errand(ctx, plan, f.get(s.step.In))
+		if err != nil {
+			return err
 		}
 		result, err := peer(ctx, s.step.Fragment, errand)
 		if errors.Is(err, ErrNotTaken) {
@@ -78,6 +73,17 @@ func (s *site) spread(plan []byte) action {
 		}
 		return f.set(s.step.Out, valuesOf(result.Results))
 	}
+}
+
+func (s *site) errand(ctx context.Context, plan []byte, args []value) (errand *graph.Errand, err error) {
+	errand = &graph.Errand{Plan: plan, Args: make([]graph.Constant, len(args))}
+	for i, arg := range args {
+		if errand.Args[i], err = arg.portable(ctx); err != nil {
+			return nil, err
+		}
+	}
+	errand.Variables, err = statesOf(ctx, s.variables)
+	return errand, err
 }
 
 // visitor runs the errands of one plan. Its variables are its own, and are those that each errand brings.
@@ -123,11 +129,16 @@ func (v visitor) run(ctx context.Context, errand *graph.Errand) (_ *graph.Errand
 	if err != nil {
 		return nil, err
 	}
-	result := &graph.ErrandResult{}
-	for changed, after := range v.checkpoint() {
-		if after != before[changed] && after != nil {
-			result.Written = append(result.Written, graph.VariableState{Name: changed.name, Value: value{weight: after}.portable()})
+	defer freeResults(results)
+	var changed []*variable
+	for each, after := range v.checkpoint() {
+		if after != before[each] {
+			changed = append(changed, each)
 		}
+	}
+	result := &graph.ErrandResult{}
+	if result.Written, err = statesOf(ctx, changed); err != nil {
+		return nil, err
 	}
 	result.Results, err = loadAll(ctx, results)
 	return result, err

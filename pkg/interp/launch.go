@@ -59,6 +59,7 @@ type launch struct {
 	inputs  []value
 	key     []byte
 	args    []device.Argument
+	results []value
 	tickets []value
 	host    hlo.Host
 }
@@ -126,7 +127,8 @@ func (s *site) run(ctx context.Context, f *frame) (err error) {
 func (l *launch) recycle() {
 	clear(l.inputs)
 	clear(l.args)
-	l.call, l.inputs, l.args, l.tickets = nil, l.inputs[:0], l.args[:0], nil
+	clear(l.results)
+	l.call, l.inputs, l.args, l.results, l.tickets = nil, l.inputs[:0], l.args[:0], l.results[:0], nil
 	l.launches.Put(l)
 }
 
@@ -190,38 +192,75 @@ func (l *launch) compile(ctx context.Context) (*program, error) {
 
 func (l *launch) execute(ctx context.Context, f *frame, p *program) error {
 	for i, input := range l.inputs {
-		var arg device.Argument
-		switch {
-		case input.isDead():
+		if input.isDead() {
 			continue
-		case l.steady[i] && input.weight == nil:
-			arg.Weight = &heldWeight(input.tensor).Weight
+		}
+		var arg device.Argument
+		if input.weight != nil {
+			arg.Resident = input.weight.resident
+		}
+		switch {
 		case l.steady[i]:
-			arg.Weight = &input.weight.Weight
-		default:
+			arg.Weight = &input.asWeight().Weight
+		case arg.Resident == nil:
 			var err error
 			if arg.Value, err = l.toDevice(ctx, input); err != nil {
 				return err
 			}
-			// A call that writes runs alone, so only its own steps could still be reading the value.
-			arg.Spare = i >= len(l.roles) && input.weight.private.Load() && !f.concurrent.Load()
+			arg.Spare = l.isSpare(i)
 		}
 		l.args = append(l.args, arg)
 	}
-	results, err := p.Run(ctx, device.Call{Args: l.args, Host: l.host, Profile: f.Profile})
-	if err != nil {
+	if err := l.runProgram(ctx, p, device.Call{Args: l.args, Host: l.host, Profile: f.Profile}); err != nil {
 		return err
 	}
-	if len(results) != len(l.step.Out)+len(p.written) {
-		return status.Errorf(status.Internal, "the program gave %d results, want %d", len(results), len(l.step.Out)+len(p.written))
+	return l.deliver(ctx, f, p)
+}
+
+// isSpare reports whether input i is a variable's value that nothing else can be using.
+// A call that writes runs alone, so only its own steps could still be reading it.
+func (l *launch) isSpare(i int) bool {
+	return i >= len(l.roles) && !l.inputs[i].isDead() && l.inputs[i].weight.private.Load() && !l.call.concurrent.Load()
+}
+
+// runProgram sets the results, and leaves them on the device if that has memory of its own.
+func (l *launch) runProgram(ctx context.Context, p *program, call device.Call) error {
+	if keeper, keeps := p.Executable.(device.Keeper); keeps {
+		residents, err := keeper.Keep(ctx, call)
+		for _, resident := range residents {
+			l.results = append(l.results, value{weight: residentWeight(resident)})
+		}
+		return err
+	}
+	tensors, err := p.Run(ctx, call)
+	for _, t := range tensors {
+		l.results = append(l.results, value{tensor: t})
+	}
+	return err
+}
+
+// deliver hands the results to the frame and the variables.
+func (l *launch) deliver(ctx context.Context, f *frame, p *program) error {
+	if len(l.results) != len(l.step.Out)+len(p.written) {
+		return status.Errorf(status.Internal, "the program gave %d results, want %d", len(l.results), len(l.step.Out)+len(p.written))
 	}
 	for i, number := range l.step.Out {
-		f.values[number] = l.fromDevice(results[i], l.opaqueResults[i])
+		if f.values[number] = l.results[i]; l.opaqueResults[i] {
+			ticket, err := l.results[i].load(ctx)
+			if err != nil {
+				return err
+			}
+			l.results[i].weight.free()
+			f.values[number] = l.fromDevice(ticket, true)
+		}
 	}
 	for i, index := range p.written {
-		written := heldWeight(results[len(l.step.Out)+i])
+		written := l.results[len(l.step.Out)+i].asWeight()
 		written.private.Store(true)
 		l.variables[index].set(value{weight: written})
+		if old := len(l.roles) + index; l.isSpare(old) {
+			l.inputs[old].weight.free()
+		}
 	}
 	for _, index := range p.cleared {
 		l.variables[index].Store(nil)

@@ -46,9 +46,14 @@ func newModel(config *Config, assets []graph.Asset, programs *cache[*program]) *
 	}
 }
 
-// Close frees the model's programs. Those that are running are freed when they end.
+// Close frees the model's programs, and the variables that are on the device. Programs that are running are freed when they end.
 func (m *Model) Close() error {
 	m.programs.close()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, v := range m.variables {
+		v.current.Load().free()
+	}
 	return nil
 }
 
@@ -83,10 +88,11 @@ func (v *variable) Load(ctx context.Context) (*tensor.Tensor, error) {
 func (v *variable) Store(t *tensor.Tensor) { v.set(value{tensor: t}) }
 
 func (v *variable) set(to value) {
-	if to.tensor != nil {
-		to.weight = heldWeight(to.tensor)
+	w := to.asWeight()
+	if w != nil {
+		w.lasting.Store(true)
 	}
-	v.current.Store(to.weight)
+	v.current.Store(w)
 }
 
 func (m *Model) variable(name string) *variable {

@@ -53,6 +53,7 @@ func (r *routine) call(ctx context.Context, c *call, args []value) ([]value, err
 	}
 	f.call = c
 	results, err := r.body.run(ctx, f, args)
+	freeResults(f.values, args, results)
 	clear(f.values)
 	f.call = nil
 	r.frames.Put(f)

@@ -64,6 +64,7 @@ func (r *Runner) Run(ctx context.Context, feeds []*tensor.Tensor, options RunOpt
 		}
 		return nil, err
 	}
+	defer freeResults(results)
 	for i, result := range results {
 		if result.isDead() {
 			return nil, status.Invalidf("output %q has no value: it lies behind the side of a Switch that was not taken", r.plan.Fetches[i])

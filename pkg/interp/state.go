@@ -1,6 +1,8 @@
 package interp
 
 import (
+	"cmp"
+	"context"
 	"maps"
 	"slices"
 
@@ -9,16 +11,32 @@ import (
 )
 
 // portable returns a value in the form that can be stored or sent. It will not be overwritten in place from now on.
-func (v value) portable() graph.Constant {
-	switch {
-	case v.weight == nil:
-		return graph.Inline(v.tensor)
-	case v.weight.stored != nil:
-		return *v.weight.stored
-	default:
-		v.weight.private.Store(false)
-		return graph.Inline(v.weight.kept.Load())
+func (v value) portable(ctx context.Context) (graph.Constant, error) {
+	if v.weight != nil && v.weight.stored != nil {
+		return *v.weight.stored, nil
 	}
+	if v.weight != nil {
+		v.weight.private.Store(false)
+	}
+	t, err := v.load(ctx)
+	if err != nil {
+		return graph.Constant{}, err
+	}
+	return graph.Inline(t), nil
+}
+
+// statesOf returns the portable values of those variables that have one.
+func statesOf(ctx context.Context, variables []*variable) (states []graph.VariableState, err error) {
+	for _, v := range variables {
+		if current := v.current.Load(); current != nil {
+			state := graph.VariableState{Name: v.name}
+			if state.Value, err = (value{weight: current}).portable(ctx); err != nil {
+				return nil, err
+			}
+			states = append(states, state)
+		}
+	}
+	return states, nil
 }
 
 // valueOf undoes portable. Equal stored weights give the same value, so that a device sees that nothing has changed.
@@ -36,16 +54,15 @@ func (m *Model) valueOf(constant graph.Constant) (value, error) {
 }
 
 // State returns the variables and tables as they are between two calls that write.
-func (m *Model) State() *graph.State {
+func (m *Model) State(ctx context.Context) (_ *graph.State, err error) {
 	m.calls.RLock()
 	defer m.calls.RUnlock()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	state := &graph.State{}
-	for _, name := range slices.Sorted(maps.Keys(m.variables)) {
-		if current := m.variables[name].current.Load(); current != nil {
-			state.Variables = append(state.Variables, graph.VariableState{Name: name, Value: value{weight: current}.portable()})
-		}
+	byName := func(a, b *variable) int { return cmp.Compare(a.name, b.name) }
+	if state.Variables, err = statesOf(ctx, slices.SortedFunc(maps.Values(m.variables), byName)); err != nil {
+		return nil, err
 	}
 	tables := maps.Clone(m.dormant)
 	for name, resource := range m.resources {
@@ -57,7 +74,7 @@ func (m *Model) State() *graph.State {
 	for _, name := range slices.Sorted(maps.Keys(tables)) {
 		state.Tables = append(state.Tables, tables[name])
 	}
-	return state
+	return state, nil
 }
 
 // Restore makes the variables and tables what State gave.

@@ -3,6 +3,7 @@ package interp
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync/atomic"
 
@@ -35,6 +36,14 @@ func (v value) load(ctx context.Context) (*tensor.Tensor, error) {
 	return v.tensor, nil
 }
 
+// asWeight returns nil for a dead value.
+func (v value) asWeight() *weight {
+	if v.tensor != nil {
+		return heldWeight(v.tensor)
+	}
+	return v.weight
+}
+
 func loadAll(ctx context.Context, values []value) ([]*tensor.Tensor, error) {
 	tensors := make([]*tensor.Tensor, len(values))
 	for i, v := range values {
@@ -62,6 +71,10 @@ type weight struct {
 	device.Weight
 	hlo.Type
 	kept atomic.Pointer[tensor.Tensor]
+	// resident is set if a program made the weight and left it on the device.
+	resident device.Resident
+	// lasting is set once the weight has been a variable's value, and so may outlive the call that made it.
+	lasting atomic.Bool
 	// private marks a variable's value that a program made and only programs have seen, so that nothing holds on to it.
 	private atomic.Bool
 }
@@ -88,6 +101,31 @@ func heldWeight(t *tensor.Tensor) *weight {
 	w.Load = w.keep
 	w.kept.Store(t)
 	return w
+}
+
+// residentWeight returns a weight of a tensor that is on the device, and is fetched only if the host needs it.
+func residentWeight(resident device.Resident) *weight {
+	w := &weight{Type: resident.Type(), resident: resident}
+	w.Key = strconv.FormatUint(generations.Add(1), 10)
+	w.Load = func(context.Context) (*tensor.Tensor, error) { return resident.Fetch() }
+	return w
+}
+
+// free gives back the device's memory, which the garbage collector would be slow to do as it cannot see it.
+func (w *weight) free() {
+	if w != nil && w.resident != nil {
+		w.resident.Free()
+	}
+}
+
+// freeResults frees those of values that programs left on the device, but for any that is still in use.
+func freeResults(values []value, inUse ...[]value) {
+	for _, v := range values {
+		if w := v.weight; w != nil && w.resident != nil && !w.lasting.Load() &&
+			!slices.ContainsFunc(inUse, func(used []value) bool { return slices.Contains(used, v) }) {
+			w.free()
+		}
+	}
 }
 
 func (w *weight) keep(ctx context.Context) (*tensor.Tensor, error) {

@@ -63,14 +63,15 @@ func (e *Executor) snapshot(ctx context.Context, in *instance, handOver bool) (t
 	var saved *wire.SavedState
 	if taken = record.Snapshot; taken == nil || taken.Writes != in.writes {
 		taken = &wire.Snapshot{Writes: in.writes, Taken: time.Now()}
-		saved = &wire.SavedState{Envelope: wire.Envelope{Format: wire.Format}, State: in.model.State(), Applied: slices.Clone(in.applied.order)}
+		saved = &wire.SavedState{Envelope: wire.Envelope{Format: wire.Format}, Applied: slices.Clone(in.applied.order)}
+		saved.State, err = in.model.State(ctx)
 	}
 	if in.due != nil {
 		in.due.Stop()
 		in.due = nil
 	}
 	<-in.turn
-	if saved != nil {
+	if saved != nil && err == nil {
 		taken.Key, err = e.store.Save(ctx, saved)
 	}
 	if err == nil {

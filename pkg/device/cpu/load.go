@@ -32,7 +32,7 @@ type executable struct {
 	kept     []*hlo.Value
 	keptSlot map[*hlo.Value]int
 	recipes  map[*hlo.Value]*recipe
-	bindings bindings
+	bindings *device.Bindings[*binding]
 
 	frames sync.Pool
 }
@@ -69,7 +69,7 @@ func (d *processor) Load(program *hlo.Program) (_ device.Executable, err error) 
 	}
 	e := &executable{device: d, program: program, keptSlot: map[*hlo.Value]int{}, recipes: map[*hlo.Value]*recipe{}}
 	e.generators = append(newGenerators(program.Target), portable.Generator{})
-	e.bindings.preparing = make(chan struct{}, 1)
+	e.bindings = device.NewBindings(e.bind)
 	if err := e.load(); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -207,7 +207,7 @@ func viewed(v *hlo.Value) (base *hlo.Value, offset int) {
 }
 
 func (e *executable) Close() error {
-	e.bindings.close()
+	e.bindings.Close()
 	// An arena that was made for this program would otherwise outlive it.
 	if size := e.scratchAt + e.scratchBytes; size >= pages.MappedFrom {
 		e.device.arenas.drop(size)

@@ -76,13 +76,13 @@ func TestANewWeightReplacesOnlyWhatDependsOnIt(t *testing.T) {
 	d, loads := newDevice(t, Config{}), new(atomic.Int32)
 	e, b := loadShift(t, d, 1), filled(3, loads)
 	var a device.Argument
-	for generation := range int32(2 * maxBindings) {
+	for generation := range int32(2 * device.MaxBindings) {
 		previous := a
 		a = filled(generation+10, loads)
 		expectShift(t, e, shiftCall(1, a, b), -1-generation)
 		runtime.KeepAlive(previous)
 	}
-	if want := int32(2*maxBindings + 1); loads.Load() != want {
+	if want := int32(2*device.MaxBindings + 1); loads.Load() != want {
 		t.Errorf("%d loads, want %d", loads.Load(), want)
 	}
 	for deadline := time.Now().Add(time.Minute); d.prepared.count() != 2; runtime.GC() {

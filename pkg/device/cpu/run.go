@@ -26,14 +26,14 @@ type frame struct {
 
 func (e *executable) Run(ctx context.Context, call device.Call) (_ []*tensor.Tensor, err error) {
 	defer status.Recover(&err)
-	if err := e.checkArguments(call.Args); err != nil {
+	if err := device.CheckArguments(e.program.Module, call.Args); err != nil {
 		return nil, err
 	}
-	bound, err := e.bind(ctx, call.Args)
+	bound, err := e.bindings.Bind(ctx, call.Args)
 	if err != nil {
 		return nil, err
 	}
-	defer bound.release()
+	defer bound.Release()
 	f, _ := e.frames.Get().(*frame)
 	if f == nil {
 		f = &frame{executable: e, slots: make([]unsafe.Pointer, e.firstKeptSlot()+len(e.kept))}
@@ -45,7 +45,7 @@ func (e *executable) Run(ctx context.Context, call device.Call) (_ []*tensor.Ten
 	if f.arena, err = e.device.arenas.take(e.scratchAt + e.scratchBytes); err != nil {
 		return nil, err
 	}
-	results := f.start(call, bound)
+	results := f.start(call, bound.Prepared)
 	if err := f.run(ctx, e.steps[:e.commit]); err != nil {
 		return nil, err
 	}
@@ -54,25 +54,6 @@ func (e *executable) Run(ctx context.Context, call device.Call) (_ []*tensor.Ten
 		f.launch(&e.steps[i])
 	}
 	return results, nil
-}
-
-func (e *executable) checkArguments(args []device.Argument) error {
-	m := e.program.Module
-	if len(args) != len(m.Steady) {
-		return status.Invalidf("want %d arguments, got %d", len(m.Steady), len(args))
-	}
-	for i, arg := range args {
-		switch want := m.Main.Params[i].Type; {
-		case m.Steady[i] && arg.Weight == nil:
-			return status.Invalidf("argument %d must be a weight", i)
-		case m.Steady[i]:
-		case arg.Value == nil:
-			return status.Invalidf("argument %d must be a value", i)
-		case !hlo.TypeOf(arg.Value).Equal(want):
-			return status.Invalidf("want argument %d of type %v, got %v", i, want, hlo.TypeOf(arg.Value))
-		}
-	}
-	return nil
 }
 
 // start fills the slots, and returns the tensors that the steps will write.
