@@ -94,6 +94,7 @@ const (
 	Convolution
 
 	// While is a tuple op that carries its operands through regions condition and body.
+	// If Index is not 0, it makes at most so many rounds.
 	While
 	// Case is a tuple op that runs the region that its int32 operand selects, or the last if that is out of range.
 	Case

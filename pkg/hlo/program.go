@@ -21,6 +21,9 @@ type Program struct {
 	ArenaBytes int
 }
 
+// PJRT starts the target of each device that has a PJRT plug-in compile its programs.
+const PJRT = "pjrt"
+
 // Place is where a value starts.
 type Place struct {
 	Space Space

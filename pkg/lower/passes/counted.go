@@ -77,6 +77,18 @@ func maxRounds(loop, test *hlo.Value) (int, bool) {
 	return max(0, (distance+step-1)/step), true
 }
 
+// countRounds notes the limit of each loop that has one, for a device that cannot interrupt a loop.
+func countRounds(p *hlo.Program) error {
+	p.Module.Main.Walk(func(v *hlo.Value) {
+		if isLoop(v) {
+			if rounds, limited := maxRounds(v, v.Regions[0].Results[0]); limited {
+				v.Index = max(rounds, 1)
+			}
+		}
+	})
+	return nil
+}
+
 // intervals holds the values that the indices and conditions within loops can take. False is 0 and true is 1.
 type intervals map[*hlo.Value]interval
 

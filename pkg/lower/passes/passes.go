@@ -9,8 +9,10 @@ package passes
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/trestle-ml/trestle/internal/span"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/lower/schedule"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -26,9 +28,6 @@ type Options struct {
 	RequiredOnly bool
 }
 
-// portableTarget is the target that has no generated kernels.
-const portableTarget = "go"
-
 // pass is one row of the pipeline.
 type pass struct {
 	name string
@@ -37,6 +36,8 @@ type pass struct {
 	required bool
 	// generated marks a pass that serves only targets with generated kernels.
 	generated bool
+	// foreign marks a pass that serves only targets whose programs go on to another compiler, and native one that they skip.
+	foreign, native bool
 	// loops marks a pass that has nothing to do in a module without a While.
 	loops bool
 }
@@ -45,7 +46,7 @@ type pass struct {
 var pipeline = []pass{
 	{name: "dead-code", run: removeDeadCode, required: true},
 	{name: "restore-dilations", run: restoreDilations},
-	{name: "widen-halves", run: widenHalves},
+	{name: "widen-halves", run: widenHalves, native: true},
 	{name: "simplify", run: simplify},
 	{name: "trim-loops", run: trimLoops, loops: true},
 	{name: "simplify-bodies", run: simplify, loops: true},
@@ -61,6 +62,7 @@ var pipeline = []pass{
 	{name: "hoist-packing", run: hoistInvariants, generated: true, loops: true},
 	{name: "split-reductions", run: splitReductions, generated: true},
 	{name: "fuse-loops", run: fuseLoops, generated: true},
+	{name: "count-rounds", run: countRounds, foreign: true, loops: true},
 	{name: "prepare", run: schedule.Prepare, required: true},
 	{name: "order", run: schedule.Order, required: true},
 	{name: "plan-buffers", run: schedule.PlanBuffers, required: true},
@@ -86,7 +88,7 @@ func Run(ctx context.Context, m *hlo.Module, options Options) (*hlo.Program, err
 	program := &hlo.Program{Target: options.Target, Module: m}
 	hasLoops := holds(m, isLoop)
 	for _, p := range pipeline {
-		if options.RequiredOnly && !p.required || p.generated && options.Target == portableTarget || p.loops && !hasLoops {
+		if options.RequiredOnly && !p.required || !p.serves(options.Target) || p.loops && !hasLoops {
 			continue
 		}
 		if err := ctx.Err(); err != nil {
@@ -100,6 +102,13 @@ func Run(ctx context.Context, m *hlo.Module, options Options) (*hlo.Program, err
 		}
 	}
 	return program, nil
+}
+
+func (p pass) serves(target string) bool {
+	if strings.HasPrefix(target, hlo.PJRT) {
+		return !p.native && !p.generated
+	}
+	return !p.foreign && (!p.generated || vector.Lookup(target) != nil)
 }
 
 func (p pass) apply(ctx context.Context, program *hlo.Program) (err error) {
