@@ -28,6 +28,13 @@ func (w *writer) elementwise(v *hlo.Value, t hlo.Type, operands []value) value {
 		return w.integer(v, operands)
 	case x.DType != t.DType:
 		return w.call(v.Op.String(), t, "", operands...)
+	case v.Op == hlo.Maximum || v.Op == hlo.Minimum:
+		return w.extremeOf(v, x, operands[1])
+	case v.Op == hlo.LogPlusOne && t.DType.IsComplex(): // older versions of XLA give 0 at -1
+		return w.apply(hlo.Log, w.apply(hlo.Add, x, w.full(t, 1)))
+	case v.Op == hlo.Power && t.DType.IsComplex(): // XLA gives NaN for 0 to an imaginary power
+		isOne := w.apply(hlo.And, w.compareWith(hlo.EQ, x, 0), w.compareWith(hlo.EQ, w.part(hlo.Real, operands[1]), 0))
+		return w.choose(isOne, w.full(t, 1), w.apply(hlo.Power, operands...))
 	case slices.Contains(manySteps, v.Op):
 		return w.cast(w.function(v.Op, mapped(operands, w.widen)), t.DType)
 	default:
@@ -65,6 +72,30 @@ func (w *writer) choose(predicate, onTrue, onFalse value) value {
 		predicate.name, onTrue.name, onFalse.name, typeName(predicate.Type), typeName(onTrue.Type))
 }
 
+// losesTo is how an operand of Maximum or Minimum stands to one that wins.
+var losesTo = map[hlo.Op]hlo.Direction{hlo.Maximum: hlo.LE, hlo.Minimum: hlo.GE}
+
+// extreme is Maximum or Minimum of floats. StableHLO's own let NaN win, but XLA as TensorFlow sets it up ignores that.
+func (w *writer) extreme(op hlo.Op, a, b value) value {
+	return w.choose(w.apply(hlo.Or, w.compare(losesTo[op], a, b), w.compare(hlo.NE, b, b)), b, a)
+}
+
+// extremeOf saves the test for NaN beside a constant, as in a rectifier.
+func (w *writer) extremeOf(v *hlo.Value, a, b value) value {
+	if bound := constantIn(v.Operands[1]); bound != nil && !slices.ContainsFunc(bound.Float64s(), math.IsNaN) {
+		return w.choose(w.compare(losesTo[v.Op], a, b), b, a)
+	}
+	return w.extreme(v.Op, a, b)
+}
+
+// constantIn returns the constant that v is or spreads out, or nil.
+func constantIn(v *hlo.Value) *tensor.Tensor {
+	for v.Op == hlo.BroadcastInDim {
+		v = v.Operands[0]
+	}
+	return v.Literal
+}
+
 // integer writes the ops on integers, where StableHLO lacks some for unsigned types and leaves the edges of others open.
 func (w *writer) integer(v *hlo.Value, operands []value) value {
 	x := operands[0]
@@ -87,10 +118,8 @@ func (w *writer) integer(v *hlo.Value, operands []value) value {
 }
 
 func isSafeDivisor(v *hlo.Value) bool {
-	for v.Op == hlo.BroadcastInDim {
-		v = v.Operands[0]
-	}
-	return v.Op == hlo.Constant && !slices.ContainsFunc(v.Literal.Int64s(), func(n int64) bool { return n == 0 || n == -1 })
+	divisors := constantIn(v)
+	return divisors != nil && !slices.ContainsFunc(divisors.Int64s(), func(n int64) bool { return n == 0 || n == -1 })
 }
 
 // divide divides by 1 where the quotient does not exist. That gives the right answer for the lowest integer and -1.

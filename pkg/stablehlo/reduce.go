@@ -12,10 +12,14 @@ import (
 // combination is the region that combines two scalars, or for None takes the second.
 func (w *writer) combination(combiner hlo.Op, dtype tensor.DType) region {
 	return region{[]hlo.Type{{DType: dtype}, {DType: dtype}}, func(pair []value) []value {
-		if combiner == hlo.None {
+		switch {
+		case combiner == hlo.None:
 			return pair[1:]
+		case dtype.IsFloat() && (combiner == hlo.Maximum || combiner == hlo.Minimum):
+			return []value{w.extreme(combiner, pair[0], pair[1])}
+		default:
+			return []value{w.apply(combiner, pair...)}
 		}
-		return []value{w.apply(combiner, pair...)}
 	}}
 }
 

@@ -1,7 +1,6 @@
 package portable_test
 
 import (
-	"math"
 	"slices"
 	"testing"
 
@@ -12,22 +11,12 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-func plainTypes() []tensor.DType {
-	var dtypes []tensor.DType
-	for dtype := tensor.Float32; dtype.Valid(); dtype++ {
-		if dtype.Size() > 0 {
-			dtypes = append(dtypes, dtype)
-		}
-	}
-	return dtypes
-}
-
 func tolerance(dtype tensor.DType) float64 {
 	return map[tensor.DType]float64{tensor.BFloat16: 1e-2, tensor.Float16: 2e-3, tensor.Float32: 1e-4, tensor.Float64: 1e-12}[dtype.Real()]
 }
 
 func TestStructuralOpsAgreeWithTheEvaluator(t *testing.T) {
-	dtypes := plainTypes()
+	dtypes := hlotest.PlainTypes()
 	for _, op := range hlotest.Structural {
 		t.Run(op.String(), func(t *testing.T) {
 			checked := 0
@@ -51,33 +40,6 @@ func TestStructuralOpsAgreeWithTheEvaluator(t *testing.T) {
 	}
 }
 
-// awkward returns the values of a type at which rules change.
-func awkward(dtype tensor.DType) *tensor.Tensor {
-	if !dtype.IsFloat() && !dtype.IsComplex() {
-		lowest := int64(-1) << (8*dtype.Size() - 1)
-		return tensor.FromInts(dtype, tensor.Shape{14}, []int64{0, 1, -1, 2, -2, 3, 7, 8, 31, 32, 64, -100, lowest, ^lowest})
-	}
-	parts := []float64{0, math.Copysign(0, -1), 1, -1, 0.5, -1.5, 2.5, 1e-3, 300.7, -200, math.Inf(1), math.Inf(-1), math.NaN()}
-	if dtype.IsFloat() {
-		parts = append(parts, 3e9, -3e9, 1e19, 1<<31, -1<<63, 1e30)
-		return tensor.FromFloat64s(dtype, tensor.Shape{len(parts)}, parts)
-	}
-	values := []complex128{0, 1, -1, 2i, 0.5 - 1.5i, -3 + 0.25i, complex(math.NaN(), 0)}
-	return tensor.FromComplex128s(dtype, tensor.Shape{len(values)}, values)
-}
-
-// everyPair returns two vectors that between them pair each awkward value with each.
-func everyPair(dtype tensor.DType) []*tensor.Tensor {
-	values := awkward(dtype)
-	n := values.Len()
-	pair := []*tensor.Tensor{tensor.New(dtype, tensor.Shape{n * n}), tensor.New(dtype, tensor.Shape{n * n})}
-	for i := range n * n {
-		tensor.Copy(pair[0], i, values, i/n, 1)
-		tensor.Copy(pair[1], i, values, i%n, 1)
-	}
-	return pair
-}
-
 // check tests an instruction on operands if it takes them, and reports whether it does.
 func check(t *testing.T, v *hlo.Value, operands ...*tensor.Tensor) bool {
 	t.Helper()
@@ -98,8 +60,8 @@ func check(t *testing.T, v *hlo.Value, operands ...*tensor.Tensor) bool {
 func TestElementwiseOpsKeepTheirRulesAtTheEdges(t *testing.T) {
 	for op := hlo.Abs; op < hlo.Compare; op++ {
 		taken := op == hlo.Convert
-		for _, dtype := range plainTypes() {
-			pair := everyPair(dtype)
+		for _, dtype := range hlotest.PlainTypes() {
+			pair := hlotest.EveryPair(dtype)
 			taken = check(t, &hlo.Value{Op: op}, pair[1]) || check(t, &hlo.Value{Op: op}, pair...) || taken
 		}
 		if !taken {
@@ -109,8 +71,8 @@ func TestElementwiseOpsKeepTheirRulesAtTheEdges(t *testing.T) {
 }
 
 func TestEveryTypeComparesSelectsSortsAndConverts(t *testing.T) {
-	for _, dtype := range plainTypes() {
-		pair := everyPair(dtype)
+	for _, dtype := range hlotest.PlainTypes() {
+		pair := hlotest.EveryPair(dtype)
 		for direction := hlo.EQ; direction <= hlo.GE; direction++ {
 			check(t, &hlo.Value{Op: hlo.Compare, Attrs: hlo.Attrs{Direction: direction}}, pair...)
 			for _, kept := range []int{3, pair[0].Len()} {
@@ -118,8 +80,8 @@ func TestEveryTypeComparesSelectsSortsAndConverts(t *testing.T) {
 			}
 		}
 		check(t, &hlo.Value{Op: hlo.Select}, pair[1].Cast(tensor.Bool), pair[0], pair[1])
-		for _, to := range plainTypes() {
-			if !check(t, &hlo.Value{Op: hlo.Convert, Type: hlo.Type{DType: to}}, awkward(dtype)) {
+		for _, to := range hlotest.PlainTypes() {
+			if !check(t, &hlo.Value{Op: hlo.Convert, Type: hlo.Type{DType: to}}, hlotest.Awkward(dtype)) {
 				t.Errorf("%v does not convert to %v", dtype, to)
 			}
 		}
