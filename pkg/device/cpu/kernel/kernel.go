@@ -92,6 +92,8 @@ type Worker struct {
 	Scratch unsafe.Pointer
 	// Resumes reports that the thread's previous range was of this loop, and ended where this one starts.
 	Resumes bool
+	// Holds is for a body to note what it has left in Scratch. It is -1 at the thread's first range of a loop.
+	Holds int
 	// Words is heap memory of this thread's own, in which to pass arguments to generated code.
 	Words [32]uintptr
 

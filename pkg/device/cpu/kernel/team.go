@@ -124,6 +124,7 @@ func (t *Team) rebalance() {
 
 func (t *Team) parallel(c *Call, count, grain int, body Body) {
 	t.worker.reserve(t.scratch)
+	t.worker.Holds = -1
 	if count <= grain {
 		if count > 0 {
 			t.worker.Resumes = false
@@ -161,6 +162,7 @@ func (t *Team) parallel(c *Call, count, grain int, body Body) {
 // work does the ranges of one seat, then whatever is left in the others.
 func (t *Team) work(w *Worker, own int) {
 	finished, next := 0, -1
+	w.Holds = -1
 	for i := range t.seats {
 		s := &t.seats[(own+i)%len(t.seats)]
 		for index, ok := s.claim(i == 0); ok; index, ok = s.claim(i == 0) {

@@ -57,9 +57,18 @@ func chooseStage(isa *vector.ISA, region *hlo.Block) algorithm {
 // Accepts reports whether there is a kernel for a valid region.
 func Accepts(isa *vector.ISA, region *hlo.Block) bool { return choose(isa, region) != nil }
 
+// processor is what kernels are made for.
+type processor struct {
+	isa *vector.ISA
+	// threads is how many a call is likely to have. It decides how work is cut up, and whether pairs pay.
+	threads int
+	// spareAdders is set if it can add while all its multipliers are busy.
+	spareAdders bool
+}
+
 // Generator makes the tile kernels of one program.
 type Generator struct {
-	isa *vector.ISA
+	processor
 	jit.Library
 	// made holds the kernels by the fingerprint of their fusion, since networks repeat their layers.
 	made map[[sha256.Size]byte]*kernel.Kernel
@@ -67,7 +76,7 @@ type Generator struct {
 
 // NewGenerator returns a generator for this processor's instruction set.
 func NewGenerator(isa *vector.ISA) *Generator {
-	return &Generator{isa: isa, made: map[[sha256.Size]byte]*kernel.Kernel{}}
+	return &Generator{processor: processor{isa, runtime.GOMAXPROCS(0), isa.HasSpareAdders()}, made: map[[sha256.Size]byte]*kernel.Kernel{}}
 }
 
 // Generate returns the kernel for a tile fusion, and declines anything else.
@@ -83,7 +92,7 @@ func (g *Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
 	if chosen == nil {
 		return nil, nil
 	}
-	c := &compiler{isa: g.isa, library: &g.Library, threads: runtime.GOMAXPROCS(0)}
+	c := &compiler{processor: g.processor, library: &g.Library}
 	if k := chosen.build(c); !c.failed {
 		g.made[key] = k
 	}
@@ -92,10 +101,8 @@ func (g *Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
 
 // compiler makes the functions of one kernel.
 type compiler struct {
-	isa     *vector.ISA
+	processor
 	library *jit.Library
-	// threads is how many a call is likely to have. It decides how work is cut up, and never a result.
-	threads int
 	// failed is set if a function does not fit the instruction set, as when an offset passes 32 bits.
 	failed bool
 }

@@ -85,8 +85,12 @@ func (s *sweep) run(w *kernel.Worker, start, end int) {
 
 func (p *product) build(c *compiler) *kernel.Kernel {
 	s := p.sweep(c)
-	return kernel.Loop(p.name+p.tail.suffix(), s.items(), s.grain(c.isa.Lanes), func(c *kernel.Call, w *kernel.Worker, start, end int) {
+	plain := kernel.Loop(p.name+p.tail.suffix(), s.items(), s.grain(c.isa.Lanes), func(c *kernel.Call, w *kernel.Worker, start, end int) {
 		p.bind(c, w)
 		s.run(w, start, end)
 	})
+	if c.spareAdders {
+		return p.inPairs(c, plain)
+	}
+	return plain
 }

@@ -16,7 +16,7 @@ import (
 
 type shapes = []tensor.Shape
 
-func fusionOf(t *testing.T, operandShapes shapes, build func(p []*hlo.Value) *hlo.Value) *hlo.Value {
+func fusionOf(t testing.TB, operandShapes shapes, build func(p []*hlo.Value) *hlo.Value) *hlo.Value {
 	t.Helper()
 	b := hlo.NewBuilder()
 	var operands []*hlo.Value

@@ -1,6 +1,7 @@
 package vector
 
 import (
+	"github.com/klauspost/cpuid/v2"
 	"golang.org/x/sys/cpu"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/x86"
@@ -23,6 +24,13 @@ var AVX2 = &ISA{
 
 // hasAVX2 does not ask for F16C, which came before AVX2 in every line of processors.
 func hasAVX2() bool { return cpu.X86.HasAVX2 && cpu.X86.HasFMA }
+
+// HasSpareAdders reports whether this processor, running the instruction set, can start two vector additions
+// in a cycle besides its two multiply-adds. AMD's can from Zen 3 on; others add in their multipliers.
+func (isa *ISA) HasSpareAdders() bool {
+	const zen3 = 0x19
+	return isa == AVX2 && cpuid.CPU.VendorID == cpuid.AMD && cpuid.CPU.Family >= zen3
+}
 
 type avx2 struct {
 	x86.Assembler
