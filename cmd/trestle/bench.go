@@ -17,12 +17,16 @@ import (
 // warmUpShare is the part of the duration for which calls are made, beforehand, and not counted.
 const warmUpShare = 10
 
+// profiledCalls is the most calls that a profile is taken from.
+const profiledCalls = 51
+
 type benchCommand struct {
 	*globals
 	callFlags
 	duration    time.Duration
 	concurrency int
 	asJSON      bool
+	profile     bool
 }
 
 type benchReport struct {
@@ -53,6 +57,7 @@ Calls then go uncounted for a tenth of the duration, before the timed ones.`,
 	command.Flags().DurationVar(&b.duration, "duration", 5*time.Second, "how long to make timed calls for")
 	command.Flags().IntVar(&b.concurrency, "concurrency", 1, "how many calls to keep in flight")
 	command.Flags().BoolVar(&b.asJSON, "json", false, "print one line of JSON")
+	command.Flags().BoolVar(&b.profile, "profile", false, "afterwards, print the median time and GFLOP/s of each node to standard error")
 	return command
 }
 
@@ -94,7 +99,19 @@ func (b *benchCommand) run(ctx context.Context, args []string) error {
 		return err
 	}
 	report.summarise(times, time.Since(start))
-	return report.print(b.asJSON)
+	if err := report.print(b.asJSON); err != nil || !b.profile {
+		return err
+	}
+	// Profiling costs time, so it has calls of its own.
+	call.Profile = true
+	results := make([]*client.Result, min(len(times), profiledCalls))
+	for i := range results {
+		if results[i], err = once(ctx); err != nil {
+			return err
+		}
+		results[i].Outputs = nil
+	}
+	return printProfile(medianProfile(results))
 }
 
 // repeat returns the time of each call. Every caller makes at least one.

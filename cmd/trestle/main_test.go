@@ -202,6 +202,7 @@ func TestCheck(t *testing.T) {
 func TestBench(t *testing.T) {
 	trestle(t, 0, "bench", colours, orange, "--duration=20ms", "--concurrency=2", "--json").
 		prints(`{"p50_ms":`, `"p99_ms":`, `"calls_per_s":`, `"kernels":"`, `"first_ms":`, `"concurrency":2}`)
+	trestle(t, 0, "bench", colours, orange, "--duration=20ms", "--profile").prints("median").says("NODE OP KERNEL RUNS MS SHARE GFLOP/S", "100.0%")
 }
 
 func TestVersionAndOps(t *testing.T) {

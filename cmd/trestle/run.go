@@ -2,19 +2,15 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -112,26 +108,6 @@ func (r *runCommand) write(outputs map[string]*tensor.Tensor) error {
 		return fileError("write", r.out, err)
 	}
 	return nil
-}
-
-// printProfile lists the kernels, the slowest first, each under the node that does most of its work.
-func printProfile(result *client.Result) error {
-	samples := slices.SortedStableFunc(slices.Values(result.Profile), func(a, b client.Sample) int { return cmp.Compare(b.Time, a.Time) })
-	total := client.Sample{Node: "total", Kernel: result.Kernels}
-	for _, sample := range samples {
-		total.Runs, total.Time, total.Flops = total.Runs+sample.Runs, total.Time+sample.Time, total.Flops+sample.Flops
-	}
-	var t table
-	t.row("NODE", "OP", "KERNEL", "RUNS", "MS", "SHARE", "GFLOP/S")
-	for _, s := range append(samples, total) {
-		rate := "-"
-		if s.Flops > 0 && s.Time > 0 {
-			rate = fmt.Sprintf("%.1f", float64(s.Flops)/float64(s.Time.Nanoseconds()))
-		}
-		share := 100 * float64(s.Time) / float64(max(total.Time, 1))
-		t.row(s.Node, s.Op, s.Kernel, s.Runs, fmt.Sprintf("%.3f", milliseconds(s.Time)), fmt.Sprintf("%.1f%%", share), rate)
-	}
-	return t.print(os.Stderr)
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
