@@ -2,6 +2,7 @@ package pages
 
 import (
 	"runtime"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,4 +15,12 @@ func adviseHugePages(bytes []byte) { _ = unix.Madvise(bytes, unix.MADV_HUGEPAGE)
 func AdviseHeap(size int) {
 	adviseHugePages(aligned(make([]byte, size+Huge), Huge))
 	runtime.GC()
+}
+
+const canMovePages = true
+
+// movePages puts the pages of from in place of those of to, and leaves both mapped. A system that cannot do so changes neither.
+func movePages(from, to []byte) {
+	size := uintptr(len(from))
+	_, _ = unix.MremapPtr(unsafe.Pointer(&from[0]), size, unsafe.Pointer(&to[0]), size, unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED|unix.MREMAP_DONTUNMAP)
 }

@@ -6,3 +6,7 @@ func adviseHugePages([]byte) {}
 
 // AdviseHeap does nothing on these systems.
 func AdviseHeap(int) {}
+
+const canMovePages = false
+
+func movePages(_, _ []byte) {}

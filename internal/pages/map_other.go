@@ -2,7 +2,9 @@
 
 package pages
 
-// mapBlock leaves large memory to the garbage collector on these systems.
-func mapBlock(size int) (Block, error) { return OnHeap(size), nil }
+// mapMemory leaves large memory to the garbage collector on these systems.
+func mapMemory(size int) ([]byte, error) { return make([]byte, size), nil }
 
 func unmap([]byte) {}
+
+func discard([]byte) {}

@@ -4,21 +4,12 @@ package pages
 
 import "golang.org/x/sys/unix"
 
-// mapBlock starts large memory on a huge page. The pages before and after it are never touched, and cost nothing.
-func mapBlock(size int) (Block, error) {
-	slack := 0
-	if size >= Huge {
-		slack = Huge
-	}
-	// One byte more keeps an address at the very end inside the mapping.
-	mapping, err := unix.Mmap(-1, 0, size+slack+1, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil || slack == 0 {
-		return Block{mapping[:min(size, len(mapping))], mapping}, err
-	}
-	bytes := aligned(mapping, Huge)[:size]
-	adviseHugePages(bytes)
-	return Block{bytes, mapping}, nil
+func mapMemory(size int) ([]byte, error) {
+	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 }
 
 // unmap can fail only for something that was never mapped.
 func unmap(mapping []byte) { _ = unix.Munmap(mapping) }
+
+// discard gives whole pages back and keeps their addresses. If it fails, they go with the rest of the mapping.
+func discard(bytes []byte) { _ = unix.Madvise(bytes, unix.MADV_DONTNEED) }

@@ -3,13 +3,15 @@
 package pages
 
 import (
+	"os"
+	"sync"
 	"unsafe"
 
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
 const (
-	// Huge is the size of a huge page. A block of at least this size asks for them.
+	// Huge is the size of a huge page. Memory of at least this size asks for them.
 	Huge = 2 << 20
 	// MappedFrom is the size from which a block lies outside the heap.
 	MappedFrom = 64 << 10
@@ -20,20 +22,75 @@ const (
 // Block is zeroed memory that starts on a cache line, and is freed by hand.
 type Block struct {
 	Bytes []byte
-	// mapping is nil for memory on the heap.
+	// region is nil for memory on the heap, and offset is where in it the block starts.
+	region *region
+	offset int
+}
+
+// region is a mapping, which lasts until all its blocks have been freed.
+type region struct {
 	mapping []byte
+	// bytes is the part that is handed out. If it can hold a huge page, it starts on one.
+	bytes []byte
+
+	mu     sync.Mutex
+	blocks int
+	// claimed marks the whole huge pages that may have been written.
+	claimed []bool
 }
 
 // Allocate returns a block of a size.
 func Allocate(size int) (Block, error) {
-	if size < MappedFrom {
-		return OnHeap(size), nil
-	}
-	block, err := mapBlock(size)
+	blocks, err := AllocateAll([]int{size})
 	if err != nil {
-		return Block{}, status.Errorf(status.ResourceExhausted, "cannot get %d bytes of memory: %w", size, err)
+		return Block{}, err
 	}
-	return block, nil
+	return blocks[0], nil
+}
+
+// AllocateAll returns a block of each size. They lie side by side, so that even the smaller ones get huge pages.
+func AllocateAll(sizes []int) ([]Block, error) {
+	blocks, r, total := make([]Block, len(sizes)), new(region), 0
+	for i, size := range sizes {
+		if size < MappedFrom {
+			blocks[i] = OnHeap(size)
+			continue
+		}
+		blocks[i] = Block{region: r, offset: total}
+		r.blocks++
+		total += wholePages(size)
+	}
+	if total == 0 {
+		return blocks, nil
+	}
+	if err := r.open(total); err != nil {
+		return nil, status.Errorf(status.ResourceExhausted, "cannot get %d bytes of memory: %w", total, err)
+	}
+	for i, b := range blocks {
+		if b.region != nil {
+			blocks[i].Bytes = r.bytes[b.offset:][:sizes[i]]
+		}
+	}
+	return blocks, nil
+}
+
+func wholePages(size int) int { return (size + os.Getpagesize() - 1) &^ (os.Getpagesize() - 1) }
+
+// open maps the region. The pages before and after its bytes are never touched, and cost nothing.
+func (r *region) open(size int) (err error) {
+	alignment := os.Getpagesize()
+	if size >= Huge {
+		alignment = Huge
+	}
+	// That also keeps an address at the very end inside the mapping.
+	if r.mapping, err = mapMemory(size + alignment); err != nil {
+		return err
+	}
+	r.bytes, r.claimed = aligned(r.mapping, uintptr(alignment))[:size], make([]bool, size/Huge)
+	if size >= Huge {
+		adviseHugePages(r.bytes)
+	}
+	return nil
 }
 
 // OnHeap returns a block that need not be freed.
@@ -43,8 +100,16 @@ func OnHeap(size int) Block {
 
 // Free gives the memory back. Nothing may use it afterwards.
 func (b Block) Free() {
-	if b.mapping != nil {
-		unmap(b.mapping)
+	r := b.region
+	if r == nil {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.blocks--; r.blocks == 0 {
+		unmap(r.mapping)
+	} else {
+		discard(r.bytes[b.offset:][:wholePages(len(b.Bytes))])
 	}
 }
 

@@ -99,6 +99,8 @@ type Weight struct {
 	// Key is equal for two weights only if their elements are.
 	Key  string
 	Load func(ctx context.Context) (*tensor.Tensor, error)
+	// Read is set if the elements are not at hand. It is Load into the device's own memory, which saves a copy.
+	Read func(ctx context.Context, into []byte) error
 }
 
 // Sample is the cost of one run of one kernel.

@@ -49,10 +49,10 @@ func (c *Constant) Load(ctx context.Context, blobs Blobs) (*tensor.Tensor, error
 	}
 	if c.Weight != nil {
 		loaded := tensor.New(c.DType, c.Shape)
-		if err := blobs.ReadRange(ctx, *c.Weight, loaded.Bytes()); err != nil {
+		if err := c.Read(ctx, blobs, loaded.Bytes()); err != nil {
 			return nil, err
 		}
-		return tensor.FromBytes(c.DType, c.Shape, loaded.Bytes())
+		return loaded, nil
 	}
 	given, size := c.Value.Len(), c.Shape.Size()
 	if given >= size {
@@ -66,6 +66,18 @@ func (c *Constant) Load(ctx context.Context, blobs Blobs) (*tensor.Tensor, error
 		filled += count
 	}
 	return full, nil
+}
+
+// Read is Load for a weight that has been checked, into memory of its size.
+func (c *Constant) Read(ctx context.Context, blobs Blobs, into []byte) error {
+	if int64(len(into)) != c.Weight.Size {
+		return status.Invalidf("want a weight of %d bytes, got %v%v", len(into), c.DType, c.Shape)
+	}
+	if err := blobs.ReadRange(ctx, *c.Weight, into); err != nil {
+		return err
+	}
+	_, err := tensor.FromBytes(c.DType, c.Shape, into) // not every byte is a bool
+	return err
 }
 
 // Check returns an error if the constant is unreadable, too large or inconsistent.

@@ -89,6 +89,7 @@ func storedWeight(constant graph.Constant, blobs graph.Blobs) *weight {
 		}
 		return constant.Load(ctx, blobs)
 	}
+	w.Read = func(ctx context.Context, into []byte) error { return constant.Read(ctx, blobs, into) }
 	return w
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/trestle-ml/trestle/internal/crc"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
@@ -131,7 +132,8 @@ func (o *Object) indexUpTo(end int64) error {
 			return err
 		}
 		o.digest.Write(chunk.Data)
-		index.add(chunk)
+		index.add(chunk.Data)
+		index.Sequences = append(index.Sequences, chunk.Sequence)
 		o.store.chunks.remember(index.Object, chunk)
 	}
 	return nil
@@ -151,6 +153,17 @@ func (o *Object) Verify() error {
 		return status.Invalidf("the uploaded object %q does not match its digest", o.name).WithHint("upload it again")
 	}
 	return nil
+}
+
+// Checksum verifies the object, and returns the CRC-32C of all of it.
+func (o *Object) Checksum() (sum uint32, err error) {
+	if err := o.Verify(); err != nil {
+		return 0, err
+	}
+	for i, chunk := range o.index.Sums {
+		sum = crc.Join(sum, chunk, o.index.Ends[i]-o.index.start(i))
+	}
+	return sum, nil
 }
 
 // Commit verifies the object and makes it the blob that its hash names, unless another upload of the same content is.

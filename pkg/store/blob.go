@@ -2,14 +2,13 @@ package store
 
 import (
 	"context"
-	"hash/crc32"
-	"runtime"
 	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/internal/crc"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
@@ -19,8 +18,7 @@ const (
 	// recentChunks saves fetching a chunk again for each of the small weights in it.
 	recentChunks = 8
 	// readWindow is how many chunks of one range are fetched at once.
-	readWindow   = 3
-	collectEvery = 8 << 20
+	readWindow = 3
 )
 
 // blobIndex says where the chunks of a verified object lie, so that any range can be read without the rest.
@@ -37,11 +35,9 @@ type blobIndex struct {
 	Damaged bool `msgpack:"damaged"`
 }
 
-func checksum(chunk []byte) uint32 { return crc32.Checksum(chunk, crc32.MakeTable(crc32.Castagnoli)) }
-
-func (b *blobIndex) add(chunk *jetstream.RawStreamMsg) {
-	b.Sequences, b.Ends = append(b.Sequences, chunk.Sequence), append(b.Ends, b.size()+int64(len(chunk.Data)))
-	b.Sums = append(b.Sums, checksum(chunk.Data))
+// add notes all of the next chunk but its sequence number.
+func (b *blobIndex) add(chunk []byte) {
+	b.Ends, b.Sums = append(b.Ends, b.size()+int64(len(chunk))), append(b.Sums, crc.Sum(chunk))
 }
 
 // start returns the offset of chunk i, or the size if that is one past the last.
@@ -74,10 +70,9 @@ func (s *Store) storedIndex(ctx context.Context, key string) (_ *blobIndex, sequ
 
 // ReadRange implements graph.Blobs.
 func (s *Store) ReadRange(ctx context.Context, source graph.Range, into []byte) error {
-	defer s.collectAfter(len(into))
 	if index, found := s.blobs.get(source.Blob); found {
 		// If the chunks are gone, the file may have been uploaded again since.
-		if err := s.chunks.read(ctx, index, source.Offset, into); status.CodeOf(err) != status.DataLoss {
+		if err := s.chunks.take(ctx, index, source.Offset, into); status.CodeOf(err) != status.DataLoss {
 			return err
 		}
 	}
@@ -89,7 +84,7 @@ func (s *Store) ReadRange(ctx context.Context, source graph.Range, into []byte) 
 		return errFileGone
 	}
 	s.blobs.put(source.Blob, index)
-	if err = s.chunks.read(ctx, index, source.Offset, into); status.CodeOf(err) == status.DataLoss {
+	if err = s.chunks.take(ctx, index, source.Offset, into); status.CodeOf(err) == status.DataLoss {
 		s.distrust(ctx, source.Blob, index)
 	}
 	return err
@@ -112,17 +107,6 @@ func (s *Store) saveIndex(ctx context.Context, hash string, index *blobIndex, re
 	return s.artefacts.replace(ctx, indexKey(hash), encoded, replaces)
 }
 
-// collectAfter runs the garbage collector after every so many bytes read from disk. An embedded server frees the
-// blocks that it has loaded only in a collection, and left to itself the collector lets the heap double around them.
-func (s *Store) collectAfter(bytes int) {
-	if s.chunks.stream.CachedInfo().Config.Storage != jetstream.FileStorage {
-		return
-	}
-	if total := s.bytesRead.Add(int64(bytes)); total/collectEvery != (total-int64(bytes))/collectEvery {
-		runtime.GC()
-	}
-}
-
 var errFileGone = status.Errorf(status.DataLoss, "a stored file of the model is missing or damaged").WithHint("load the model again")
 
 // chunkReader fetches single chunks of uploaded objects.
@@ -136,6 +120,15 @@ type chunkReader struct {
 type chunkID struct {
 	object   string
 	sequence uint64
+}
+
+// take is read for the reader that a file was uploaded for, after whom it need not be at hand.
+func (r *chunkReader) take(ctx context.Context, index *blobIndex, offset int64, into []byte) error {
+	err := r.read(ctx, index, offset, into)
+	if err == nil {
+		r.handover.taken(index.Object, offset, offset+int64(len(into)))
+	}
+	return err
 }
 
 // read fills into from an offset of an indexed object.
@@ -176,7 +169,7 @@ func (r *chunkReader) chunk(ctx context.Context, index *blobIndex, i int) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	if message.Sequence != index.Sequences[i] || int64(len(message.Data)) != index.Ends[i]-index.start(i) || checksum(message.Data) != index.Sums[i] {
+	if message.Sequence != index.Sequences[i] || int64(len(message.Data)) != index.Ends[i]-index.start(i) || crc.Sum(message.Data) != index.Sums[i] {
 		return nil, errFileGone
 	}
 	r.remember(index.Object, message)

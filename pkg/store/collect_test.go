@@ -50,7 +50,8 @@ func (m *shelved) checkWhole(ctx context.Context) {
 	for _, key := range []string{m.graph, m.manifest, m.fragment} {
 		bustest.Must(m.Get(ctx, key))(m.t)
 	}
-	m.blobs.entries, m.chunks.recent.entries = nil, nil
+	m.blobs.forget()
+	m.chunks.recent.forget()
 	weights := make([]byte, len(m.weights))
 	bustest.Check(m.t, m.ReadRange(ctx, graph.Range{Blob: m.blob}, weights))
 	if program := bustest.Must(m.Cached(ctx, &wire.LowerRequest{Fragment: m.fragment}))(m.t); !bytes.Equal(program, weights) {
@@ -141,7 +142,7 @@ func TestADamagedChunkIsNoticedAndMendedByALoad(t *testing.T) {
 	bustest.Check(t, err)
 	index.Sums[0]++ // as the bytes of a stored message cannot be changed
 	bustest.Check(t, s.saveIndex(ctx, m.blob, index, sequence))
-	s.chunks.recent.entries = nil
+	s.chunks.recent.forget()
 	bustest.WantError(t, s.ReadRange(ctx, graph.Range{Blob: m.blob}, []byte{0}), status.DataLoss, "damaged")
 	begin(ctx, t, s, "m", 1<<20).finish(ctx).checkWhole(ctx)
 }

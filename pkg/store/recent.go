@@ -3,13 +3,18 @@ package store
 import (
 	"slices"
 	"sync"
+	"time"
 )
+
+// recentTime is how long values outlive the last to be added. They serve a load, and a warm executor has no use for them.
+const recentTime = time.Second
 
 // recent holds the few values that were used last.
 type recent[K comparable, V any] struct {
 	limit   int
 	mu      sync.Mutex
 	entries []entry[K, V] // the latest last
+	expiry  *time.Timer
 }
 
 type entry[K comparable, V any] struct {
@@ -37,4 +42,14 @@ func (r *recent[K, V]) put(key K, value V) {
 		r.entries = slices.Delete(r.entries, 0, 1)
 	}
 	r.entries = append(r.entries, entry[K, V]{key, value})
+	if r.expiry == nil {
+		r.expiry = time.AfterFunc(recentTime, r.forget)
+	}
+	r.expiry.Reset(recentTime)
+}
+
+func (r *recent[K, V]) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.entries = nil
 }

@@ -7,7 +7,6 @@ package store
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -60,7 +59,6 @@ type Store struct {
 	artefacts       shelf
 	cache           shelf
 	blobs           recent[string, *blobIndex]
-	bytesRead       atomic.Int64
 }
 
 // Create makes every stream and bucket that is missing. The catalogue comes last, so that whoever

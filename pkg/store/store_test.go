@@ -129,7 +129,7 @@ func TestBlobsAreStoredOnceAndReadByRange(t *testing.T) {
 
 	// Uploading a file again, here in the library's smaller chunks, mends a blob whose object was deleted.
 	bustest.Check(t, uploads(t, a).Delete(ctx, first))
-	b.chunks.recent.entries = nil
+	b.chunks.recent.forget()
 	bustest.WantError(t, b.ReadRange(ctx, graph.Range{Blob: hash}, []byte{0}), status.DataLoss, "load the model again")
 	bustest.Must(uploads(t, a).PutBytes(ctx, "mend", content))(t)
 	adopt(ctx, t, a, "mend")

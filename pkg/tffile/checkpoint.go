@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"io"
 
 	"google.golang.org/protobuf/proto"
 
@@ -27,6 +26,8 @@ type checkpoint struct {
 	shards  []section
 	// read holds the entries whose checksums have been compared, since several savers may want each.
 	read map[string]graph.Constant
+	// vouched holds the entries whose checksums are known to be right without reading them.
+	vouched map[string]bool
 	// unread is how many bytes of the shards no entry has claimed yet.
 	unread int64
 	buffer []byte
@@ -45,7 +46,7 @@ func (im *importer) openCheckpoint(files folder) (*checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &checkpoint{im: im, read: map[string]graph.Constant{}}
+	c := &checkpoint{im: im, read: map[string]graph.Constant{}, vouched: map[string]bool{}}
 	var header tfproto.CheckpointHeader
 	if c.entries, err = table.Read(data); err == nil {
 		err = proto.Unmarshal(c.entries[""], &header)
@@ -67,7 +68,7 @@ func (im *importer) openCheckpoint(files folder) (*checkpoint, error) {
 		}
 		c.shards, c.unread = append(c.shards, shard), c.unread+shard.Size
 	}
-	c.buffer = make([]byte, min(c.unread+1, bufferSize))
+	c.vouch()
 	return c, nil
 }
 
@@ -151,10 +152,12 @@ func (c *checkpoint) verify(key string) (graph.Constant, error) {
 		return value, status.Errorf(status.Unsupported, "restoring a %v is not supported", value.DType)
 	case value.DType == tensor.String:
 		value.Value, sum, err = readStrings(data, value.Shape)
+	case c.vouched[key]:
+		value.Weight = &data.Range
+		return value, nil
 	default:
-		hash := crc32.New(table.Castagnoli())
-		_, err = io.CopyBuffer(hash, data.reader(), c.buffer)
-		value.Weight, sum = &data.Range, hash.Sum32()
+		value.Weight = &data.Range
+		sum, err = c.checksumOf(data)
 	}
 	if err == nil && table.MaskCRC(sum) != e.GetCrc32C() {
 		err = damaged("the checkpoint's data", table.ErrChecksum)

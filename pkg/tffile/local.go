@@ -6,13 +6,16 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 
 	"github.com/trestle-ml/trestle/internal/codec"
+	"github.com/trestle-ml/trestle/internal/crc"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tffile/layout"
+	"github.com/trestle-ml/trestle/pkg/tffile/table"
 )
 
 // ImportPath imports a file or a folder with no store. The blobs read the files where they lie, and need no closing.
@@ -44,11 +47,12 @@ func localFiles(path string) ([]File, error) {
 	}
 	files := make([]File, len(found))
 	for i, file := range found {
-		hash, data := sha256.New(), reopener(file)
-		if _, err := (section{graph.Range{Size: file.Size}, data}).buffered().WriteTo(hash); err != nil {
+		hash, sum, data := sha256.New(), crc32.New(table.Castagnoli()), reopener(file)
+		if _, err := (section{Range: graph.Range{Size: file.Size}, blob: data}).buffered().WriteTo(io.MultiWriter(hash, sum)); err != nil {
 			return nil, err
 		}
-		files[i] = File{file.Name, Blob{hex.EncodeToString(hash.Sum(nil)), file.Size, data}}
+		checksum := func() (uint32, error) { return sum.Sum32(), nil }
+		files[i] = File{file.Name, Blob{Hash: hex.EncodeToString(hash.Sum(nil)), Size: file.Size, Data: data, Checksum: checksum}}
 	}
 	return files, nil
 }
@@ -58,7 +62,10 @@ func ImportBytes(ctx context.Context, data []byte, tags ...string) (*graph.Graph
 	return importLocal(ctx, []File{{Blob: blobOf(data)}}, Options{Tags: tags})
 }
 
-func blobOf(data []byte) Blob { return Blob{codec.Hash(data), int64(len(data)), bytes.NewReader(data)} }
+func blobOf(data []byte) Blob {
+	checksum := func() (uint32, error) { return crc.Sum(data), nil }
+	return Blob{Hash: codec.Hash(data), Size: int64(len(data)), Data: bytes.NewReader(data), Checksum: checksum}
+}
 
 func importLocal(ctx context.Context, files []File, options Options) (*graph.Graph, graph.Blobs, error) {
 	blobs := localBlobs{}
@@ -88,7 +95,7 @@ func (l localBlobs) ReadRange(_ context.Context, source graph.Range, into []byte
 	if !found {
 		return status.Errorf(status.DataLoss, "blob %s is not part of the model", source.Blob)
 	}
-	if _, err := io.ReadFull(section{source, blob}.reader(), into); err != nil {
+	if _, err := io.ReadFull(section{Range: source, blob: blob}.reader(), into); err != nil {
 		return fmt.Errorf("read blob %s: %w", source.Blob, err)
 	}
 	return nil

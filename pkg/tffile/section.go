@@ -17,6 +17,8 @@ const bufferSize = 1 << 20
 type section struct {
 	graph.Range
 	blob io.ReaderAt
+	// checksum is the blob's, if the section is all of it.
+	checksum func() (uint32, error)
 }
 
 // entry is a file of a folder or an archive, which costs nothing until it is unpacked.
@@ -27,7 +29,7 @@ type entry interface {
 func (s section) unpack() (section, error) { return s, nil }
 
 func (im *importer) section(blob Blob) section {
-	return section{graph.Range{Blob: blob.Hash, Size: blob.Size}, watchedReader{im, blob.Data}}
+	return section{graph.Range{Blob: blob.Hash, Size: blob.Size}, watchedReader{im, blob.Data}, blob.Checksum}
 }
 
 // slice returns part of the section, and false if that would pass its end.
@@ -35,7 +37,7 @@ func (s section) slice(offset, size int64) (section, bool) {
 	if offset < 0 || size < 0 || offset > s.Size || size > s.Size-offset {
 		return section{}, false
 	}
-	s.Offset, s.Size = s.Offset+offset, size
+	s.Offset, s.Size, s.checksum = s.Offset+offset, size, nil
 	return s, true
 }
 

@@ -26,6 +26,8 @@ type Blob struct {
 	Size int64
 	// Data is read mostly in ascending order, and in pieces of up to a megabyte.
 	Data io.ReaderAt
+	// Checksum, if set, returns the CRC-32C of all of Data. It saves reading a sound checkpoint's numbers.
+	Checksum func() (uint32, error)
 }
 
 // File is a blob under the name that package layout gave it. A lone file may have any name, or none.

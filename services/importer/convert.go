@@ -169,7 +169,7 @@ func (f *fileSet) openObject(ctx context.Context, name string) (tffile.Blob, err
 		return tffile.Blob{}, err
 	}
 	f.objects = append(f.objects, object)
-	return tffile.Blob{Hash: object.Hash, Size: object.Size, Data: object}, nil
+	return tffile.Blob{Hash: object.Hash, Size: object.Size, Data: object, Checksum: object.Checksum}, nil
 }
 
 // keep checks every object, and commits those that hold one of the ranges.

@@ -4,15 +4,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"unsafe"
 
-	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // recipe says how to make a value of the prepare section, or a steady parameter.
@@ -63,6 +62,7 @@ type preparation struct {
 	todo  []*hlo.Value
 	uses  map[*hlo.Value]int
 	bytes map[*hlo.Value][]byte
+	space *workspace
 }
 
 func (e *executable) prepare(ctx context.Context, b *binding, args []device.Argument) (err error) {
@@ -77,7 +77,11 @@ func (e *executable) prepare(ctx context.Context, b *binding, args []device.Argu
 	for _, v := range e.kept {
 		p.need(v)
 	}
-	weights := startFetching(ctx, p.todo, p.weights)
+	if p.space, err = newWorkspace(slices.DeleteFunc(slices.Clone(p.todo), func(v *hlo.Value) bool { return !p.isKept(v) })); err != nil {
+		return err
+	}
+	defer p.space.close()
+	weights := startFetching(ctx, p.todo, p.load)
 	defer weights.stop()
 	for _, v := range p.todo {
 		if err := p.produce(ctx, v, weights); err != nil {
@@ -86,10 +90,6 @@ func (e *executable) prepare(ctx context.Context, b *binding, args []device.Argu
 	}
 	for _, v := range e.kept {
 		b.addresses = append(b.addresses, address(p.bytes[v]))
-	}
-	// Raw weights are garbage now, and a warm executor makes too little of its own for the collector to run.
-	if weights.total >= fetchAhead {
-		go debug.FreeOSMemory()
 	}
 	return nil
 }
@@ -144,14 +144,8 @@ func (p *preparation) produce(ctx context.Context, v *hlo.Value, weights *fetche
 		return nil
 	case hlo.Parameter:
 		raw, err := weights.next(ctx)
-		if err != nil || !p.isKept(v) {
-			p.bytes[v] = raw
-			return err
-		}
-		m, err := pages.Allocate(len(raw))
 		if err == nil {
-			copy(m.Bytes, raw)
-			p.adopt(v, p.binding.cache.add(p.keyOf(v), m))
+			p.deliver([]*hlo.Value{v}, raw)
 		}
 		return err
 	default:
@@ -159,16 +153,35 @@ func (p *preparation) produce(ctx context.Context, v *hlo.Value, weights *fetche
 	}
 }
 
+// load returns the bytes of a parameter's weight. The fetcher calls it, beside the kernels.
+func (p *preparation) load(ctx context.Context, v *hlo.Value) ([]byte, error) {
+	weight := p.weights[v]
+	if weight.Read != nil {
+		room := p.room(v.Type, []*hlo.Value{v})
+		return room, weight.Read(ctx, room)
+	}
+	value, err := weight.Load(ctx)
+	if err == nil {
+		err = hlo.CheckTensors("weights", []*tensor.Tensor{value}, []hlo.Type{v.Type})
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !p.isKept(v) {
+		return value.Bytes(), nil
+	}
+	room := p.space.home(v)
+	copy(room, value.Bytes())
+	return room, nil
+}
+
 func (p *preparation) compute(ctx context.Context, v *hlo.Value) error {
 	r, call := p.recipes[v], &kernel.Call{}
 	for i, input := range r.inputs {
 		call.Buffers = append(call.Buffers, unsafe.Add(address(p.bytes[input]), r.offsets[i]))
-		if p.uses[input]--; p.uses[input] == 0 {
-			delete(p.bytes, input)
-		}
 	}
 	// owners has, for each result, the values that stand for it and are still to be made.
-	owners, results := make([][]*hlo.Value, len(v.ResultTypes())), make([]pages.Block, len(v.ResultTypes()))
+	owners, results := make([][]*hlo.Value, len(v.ResultTypes())), make([][]byte, len(v.ResultTypes()))
 	if !v.Op.IsTuple() {
 		owners[0] = []*hlo.Value{v}
 	}
@@ -177,43 +190,44 @@ func (p *preparation) compute(ctx context.Context, v *hlo.Value) error {
 			owners[result.Index] = append(owners[result.Index], result)
 		}
 	}
-	defer func() {
-		for _, unused := range results {
-			unused.Free()
-		}
-	}()
 	for i, t := range v.ResultTypes() {
-		var err error
-		if results[i], err = p.room(t, owners[i]); err != nil {
-			return err
-		}
-		call.Buffers = append(call.Buffers, address(results[i].Bytes))
+		results[i] = p.room(t, owners[i])
+		call.Buffers = append(call.Buffers, address(results[i]))
 	}
 	if err := p.runOnce(ctx, r.kernel, call); err != nil {
 		return err
 	}
 	for i := range results {
 		p.deliver(owners[i], results[i])
-		results[i] = pages.Block{}
+	}
+	for _, input := range r.inputs {
+		if p.uses[input]--; p.uses[input] == 0 {
+			delete(p.bytes, input)
+			p.space.reclaim(input)
+		}
 	}
 	return nil
 }
 
-// room leaves intermediates to the garbage collector, which reuses their pages.
-func (p *preparation) room(t hlo.Type, owners []*hlo.Value) (pages.Block, error) {
-	if slices.ContainsFunc(owners, p.isKept) {
-		return pages.Allocate(t.Bytes())
+// room returns where to make a result that some values stand for.
+func (p *preparation) room(t hlo.Type, owners []*hlo.Value) []byte {
+	if i := slices.IndexFunc(owners, p.isKept); i >= 0 {
+		return p.space.home(owners[i])
 	}
-	return pages.OnHeap(t.Bytes()), nil
+	if len(owners) == 1 {
+		return p.space.lend(owners[0])
+	}
+	return kernel.Allocate(t.Bytes())
 }
 
-func (p *preparation) deliver(owners []*hlo.Value, m pages.Block) {
-	if slices.ContainsFunc(owners, p.isKept) {
-		p.adopt(owners[0], p.binding.cache.add(p.keyOf(owners[0]), m))
-		m = pages.Block{Bytes: p.bytes[owners[0]]}
+// deliver gives a result that was made in its room to its values.
+func (p *preparation) deliver(owners []*hlo.Value, bytes []byte) {
+	if i := slices.IndexFunc(owners, p.isKept); i >= 0 {
+		p.adopt(owners[i], p.binding.cache.add(p.keyOf(owners[i]), p.space.handOver(owners[i])))
+		bytes = p.bytes[owners[i]]
 	}
 	for _, owner := range owners {
-		p.bytes[owner] = m.Bytes
+		p.bytes[owner] = bytes
 	}
 }
 

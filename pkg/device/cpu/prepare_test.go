@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -124,4 +125,27 @@ func TestAWarmCallAllocatesLittleBesideItsResults(t *testing.T) {
 	if count := testing.AllocsPerRun(100, func() { must(e.Run(t.Context(), call)) }); count > 5 {
 		t.Errorf("a call allocates %v times", count)
 	}
+}
+
+func TestWeightsAreReadIntoTheDevicesMemory(t *testing.T) {
+	stored := func(value int32) device.Argument {
+		return device.Argument{Weight: &device.Weight{Key: strconv.Itoa(int(value)), Read: func(_ context.Context, into []byte) error {
+			copy(into, tensor.Vector(slices.Repeat([]int32{value}, width)...).Bytes())
+			return nil
+		}}}
+	}
+	// Each round uses its weight twice, and the result of the last, so a buffer that is lent again too soon shows.
+	b, vector := hlo.NewBuilder(), hlo.Type{DType: tensor.Int32, Shape: tensor.Shape{width}}
+	x, prepared := b.Parameter(vector), b.Parameter(vector)
+	y, want, steady, args := x.Add(prepared), int32(1), []bool{false, true}, []device.Argument{{Value: tensor.New(vector.DType, vector.Shape)}, stored(1)}
+	for value := int32(2); value < 3*fetchesAhead; value++ {
+		w := b.Parameter(vector)
+		prepared, want = prepared.Mul(w).Sub(w.Neg()), want*value+value
+		steady, args = append(steady, true), append(args, stored(value))
+	}
+	m, d := must(b.Finish(y.Add(prepared))), newDevice(t, Config{})
+	m.Steady = steady
+	e := must(d.Load(must(schedule.Program(m, d.Target()))))
+	defer e.Close()
+	expectShift(t, e, device.Call{Args: args}, want+1)
 }

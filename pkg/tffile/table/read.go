@@ -34,7 +34,12 @@ var (
 )
 
 // MaskCRC scrambles a checksum as it is stored.
-func MaskCRC(sum uint32) uint32 { return bits.RotateLeft32(sum, -15) + 0xa282ead8 }
+func MaskCRC(sum uint32) uint32 { return bits.RotateLeft32(sum, -15) + maskDelta }
+
+// UnmaskCRC undoes MaskCRC.
+func UnmaskCRC(masked uint32) uint32 { return bits.RotateLeft32(masked-maskDelta, 15) }
+
+const maskDelta = 0xa282ead8
 
 type table struct {
 	data []byte
