@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/trestle-ml/trestle/internal/pace"
 	"github.com/trestle-ml/trestle/pkg/stack"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
@@ -149,6 +150,7 @@ func (s *serveCommand) run(ctx context.Context, services []string) error {
 	if err := s.configure(services); err != nil {
 		return err
 	}
+	pace.Start(leastGarbage(s.config.Server == ""))
 	logger := s.config.Logger
 	health, err := serveHealth(s.health, logger)
 	if err != nil {

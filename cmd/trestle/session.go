@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/pflag"
 
+	"github.com/trestle-ml/trestle/internal/pace"
 	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/stack"
@@ -24,6 +25,15 @@ const (
 	// loadingHeap is how much heap a command's own services get in huge pages. A load spends much of its time on page faults.
 	loadingHeap = 256 << 20
 )
+
+// leastGarbage returns how much a process with services gathers between collections, however small its heap.
+// A server copies each message into new memory once or twice, and so makes several times as much as its clients.
+func leastGarbage(hasServer bool) uint64 {
+	if hasServer {
+		return 24 << 20
+	}
+	return 6 << 20
+}
 
 // session is a command's use of a deployment, which may be one of its own.
 type session struct {
@@ -44,6 +54,7 @@ func (g *globals) open(ctx context.Context) (_ *session, err error) {
 		return s, err
 	}
 	pages.AdviseHeap(loadingHeap)
+	pace.Start(leastGarbage(true))
 	if s.stack, err = startPrivate(ctx); err == nil {
 		s.Client = s.stack.Client()
 	}

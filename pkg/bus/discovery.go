@@ -109,7 +109,8 @@ func release() string {
 
 // Discover returns the replicas of Trestle's services that answer within a time.
 func (c *Conn) Discover(ctx context.Context, wait time.Duration) (replicas []micro.Stats, err error) {
-	answers := make(chan *nats.Msg, burst)
+	const mostReplicas = 16 << 10
+	answers := make(chan *nats.Msg, mostReplicas)
 	subscription, err := c.NATS.ChanSubscribe(c.NATS.NewInbox(), answers)
 	if err != nil {
 		return nil, translate(err)

@@ -66,8 +66,9 @@ type pool struct {
 const (
 	// spareWorkers is how many idle goroutines a pool keeps.
 	spareWorkers = 4
-	// burst is how many requests can arrive before a goroutine has looked at the first.
-	burst = 16 << 10
+	// leastBurst and burstPerLimit say how many requests can arrive before a goroutine has looked at the first.
+	// Every garbage collection reads the room for them, even when it is empty.
+	leastBurst, burstPerLimit = 1024, 8
 )
 
 // Serve starts answering requests, until Drain or Close.
@@ -75,7 +76,7 @@ func (c *Conn) Serve(endpoint Endpoint) error {
 	if err := c.listenForCancels(); err != nil {
 		return translate(err)
 	}
-	p := &pool{Endpoint: endpoint, conn: c, requests: make(chan *nats.Msg, burst), stopped: make(chan struct{})}
+	p := &pool{Endpoint: endpoint, conn: c, requests: make(chan *nats.Msg, max(leastBurst, burstPerLimit*endpoint.Limit)), stopped: make(chan struct{})}
 	queue := cmp.Or(endpoint.Queue, c.name)
 	p.tally = c.newTally(endpoint.Name, endpoint.Subject, queue)
 	if endpoint.RollCall != "" { // it outlasts a drain, for the sake of the requests in hand
