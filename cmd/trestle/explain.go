@@ -19,8 +19,8 @@ import (
 type explainCommand struct {
 	*globals
 	callFlags
-	asJSON     bool
-	page, dump string
+	asJSON                bool
+	page, dump, stableHLO string
 }
 
 func newExplainCommand(g *globals) *cobra.Command {
@@ -36,6 +36,7 @@ Where the inputs or the signature give the shapes, it also shows what the lowere
 		Example: `  trestle explain examples/colours
   trestle explain examples/colours --html plan.html
   trestle explain examples/colours --feed 'rgb=[[255, 140, 0]]' --dump passes
+  trestle explain examples/colours --feed 'rgb=[[255, 140, 0]]' --stablehlo modules
   trestle explain frozen.pb --fetch logits --host 'Softmax' --json`,
 		Args: oneArgument(modelArgument),
 		RunE: action(e.run),
@@ -44,14 +45,12 @@ Where the inputs or the signature give the shapes, it also shows what the lowere
 	command.Flags().BoolVar(&e.asJSON, "json", false, "print JSON")
 	command.Flags().StringVar(&e.page, "html", "", "draw the plan in a self-contained `FILE`, in place of the text")
 	command.Flags().StringVar(&e.dump, "dump", "", "write each compiled fragment after each pass into `DIR`")
+	command.Flags().StringVar(&e.stableHLO, "stablehlo", "", "write each compiled fragment as a StableHLO module into `DIR`, with its weights")
 	return command
 }
 
 func (e *explainCommand) run(ctx context.Context, args []string) error {
 	plan, err := e.explain(ctx, args[0])
-	if err == nil && e.dump != "" {
-		err = writePasses(plan, e.dump)
-	}
 	if err == nil && e.page != "" {
 		err = writePage(plan, filepath.Base(args[0]), e.page)
 	}
@@ -67,6 +66,7 @@ func (e *explainCommand) run(ctx context.Context, args []string) error {
 	}
 }
 
+// explain asks for the plan, and writes the folders that the flags name.
 func (e *explainCommand) explain(ctx context.Context, model string) (*client.Plan, error) {
 	call, err := e.read()
 	if err != nil {
@@ -83,10 +83,23 @@ func (e *explainCommand) explain(ctx context.Context, model string) (*client.Pla
 	}
 	ctx, cancel := e.withTimeout(ctx)
 	defer cancel()
-	if e.dump != "" {
-		return s.ExplainPasses(ctx, name, call, cpu.Target())
+	if e.stableHLO != "" {
+		plan, weights, err := s.ExplainStableHLO(ctx, name, call)
+		if err == nil {
+			err = writeStableHLO(plan, weights, e.stableHLO)
+		}
+		if err != nil || e.dump == "" {
+			return plan, err
+		}
 	}
-	return s.Explain(ctx, name, call)
+	if e.dump == "" {
+		return s.Explain(ctx, name, call)
+	}
+	plan, err := s.ExplainPasses(ctx, name, call, cpu.Target())
+	if err != nil {
+		return nil, err
+	}
+	return plan, writePasses(plan, e.dump)
 }
 
 func writePage(plan *client.Plan, title, path string) error {

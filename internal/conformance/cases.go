@@ -59,10 +59,18 @@ func ReadSuite(path string) ([]*Case, error) {
 	return cases, nil
 }
 
+// Path returns where the case's model is, or "" if the case holds its Graph.
+func (c *Case) Path() string {
+	if c.Model == "" {
+		return ""
+	}
+	return filepath.Join(c.folder, c.Model)
+}
+
 // Import reads the case's model.
 func (c *Case) Import(ctx context.Context) (*graph.Graph, graph.Blobs, error) {
 	if c.Model != "" {
-		return tffile.ImportPath(ctx, filepath.Join(c.folder, c.Model), c.Tags...)
+		return tffile.ImportPath(ctx, c.Path(), c.Tags...)
 	}
 	return tffile.ImportBytes(ctx, []byte(c.Graph))
 }

@@ -111,7 +111,7 @@ func (x *XLA) Call(module *stablehlo.Module, args []*tensor.Tensor) ([]*tensor.T
 
 // Convert has XLA parse and verify a module and turn it into its own IR. That is as far as one with
 // transfers gets on a CPU, for which XLA has no send or recv.
-func (x *XLA) Convert(module *stablehlo.Module, args []*tensor.Tensor) error {
-	_, err := x.ask(module.Text, args, module.Results, true)
+func (x *XLA) Convert(text string, args []*tensor.Tensor, types []hlo.Type) error {
+	_, err := x.ask(text, args, types, true)
 	return err
 }

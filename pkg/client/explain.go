@@ -5,6 +5,8 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/report"
+	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/tensor"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
@@ -25,13 +27,44 @@ func (c *Client) Explain(ctx context.Context, model string, call Call) (*Plan, e
 
 // ExplainPasses is Explain that also fills in each fragment's Passes, for the kernels that a Result names, such as "avx2".
 func (c *Client) ExplainPasses(ctx context.Context, model string, call Call, kernels string) (*Plan, error) {
+	answer, err := c.explain(ctx, model, &wire.ExplainRequest{Call: *call.message(), Passes: kernels})
+	if err != nil {
+		return nil, err
+	}
+	return &answer.Plan, nil
+}
+
+// ExplainStableHLO is Explain that also fills in the Module of each compiled fragment whose shapes are known.
+// It returns the weights that the modules take, by their keys. A variable's is the value that the model was loaded with.
+func (c *Client) ExplainStableHLO(ctx context.Context, model string, call Call) (*Plan, map[string]*tensor.Tensor, error) {
+	answer, err := c.explain(ctx, model, &wire.ExplainRequest{Call: *call.message(), StableHLO: true})
+	if err != nil {
+		return nil, nil, err
+	}
+	if answer.Export == nil {
+		return nil, nil, status.Errorf(status.Unsupported, "the deployment's clusterer is of a release that cannot write StableHLO")
+	}
+	s, err := c.openStore(ctx)
+	if err != nil {
+		return nil, nil, typed(err)
+	}
+	weights := map[string]*tensor.Tensor{}
+	for key, constant := range answer.Export.Weights {
+		if weights[key], err = constant.Load(ctx, s); err != nil {
+			return nil, nil, typed(err)
+		}
+	}
+	return &answer.Plan, weights, nil
+}
+
+func (c *Client) explain(ctx context.Context, model string, asked *wire.ExplainRequest) (*wire.Explanation, error) {
 	if err := wire.CheckName(model); err != nil {
 		return nil, err
 	}
 	var answer wire.Explanation
 	request := bus.Request{Subject: wire.ExplainPrefix + wire.Escape(model), Listener: wire.Clusterer, Patience: bus.Patience}
-	if err := c.conn.Ask(ctx, request, &wire.ExplainRequest{Call: *call.message(), Passes: kernels}, &answer); err != nil {
+	if err := c.conn.Ask(ctx, request, asked, &answer); err != nil {
 		return nil, typed(err)
 	}
-	return &answer.Plan, nil
+	return &answer, nil
 }

@@ -23,6 +23,8 @@ type Options struct {
 	Feeds []*tensor.Tensor
 	// Dump, if not empty, is the target for which to keep each fragment's text after each pass.
 	Dump string
+	// Export, if set, asks for StableHLO.
+	Export *Export
 }
 
 // Plan explains what the clusterer made.
@@ -39,8 +41,14 @@ func Plan(ctx context.Context, result *cluster.Result, options Options) (plan *r
 		}
 		args[i] = feedFact(feed, given)
 	}
-	e := &explainer{ctx: ctx, Result: result, dump: options.Dump}
-	e.explain(args)
+	e := &explainer{ctx: ctx, Result: result, options: options}
+	results := e.explain(args)
+	if options.Export != nil {
+		e.report.Sources = map[string]report.Slot{}
+		for i, name := range result.Plan.Fetches {
+			e.report.Sources[name] = options.Export.slot(results[i])
+		}
+	}
 	return &e.report, e.err
 }
 
@@ -48,7 +56,7 @@ func Plan(ctx context.Context, result *cluster.Result, options Options) (plan *r
 type explainer struct {
 	ctx context.Context
 	*cluster.Result
-	dump string
+	options Options
 	// splits counts the refusals that this plan lies under.
 	splits int
 	// refused names the node that led to this plan. If it is a loop, the shapes that it carries may change on every trip.
@@ -66,7 +74,7 @@ func (e *explainer) explain(args []fact) []fact {
 	for i, ref := range e.Plan.Fragments {
 		e.report.Fragments[i] = report.Fragment{
 			Key: ref.Key, Host: ref.Host, Local: ref.Local, Static: e.Specs[i] != nil,
-			Channel: "host_compute_channel_" + strconv.Itoa(i), Caller: report.NoFragment,
+			Channel: channelName(i), Caller: report.NoFragment,
 		}
 	}
 	results := e.newWalker(e.Plan.Types, report.NoFragment).region(&e.Plan.Body, args)
@@ -82,6 +90,8 @@ func (e *explainer) explain(args []fact) []fact {
 	}
 	return results
 }
+
+func channelName(fragment int) string { return "host_compute_channel_" + strconv.Itoa(fragment) }
 
 // fragment explains the fragment that a step runs, from the plan or from inside a compiled caller.
 func (e *explainer) fragment(index, caller int, args []fact) []fact {

@@ -22,6 +22,9 @@ type fact struct {
 	// node makes the value, as its output index, in fragment from.
 	node        string
 	index, from int
+	// kind is a report.Slot's, and constant is set if the value is one.
+	kind     string
+	constant *graph.Constant
 	// ArgSpec has a Shape if shaped is set, and a Value if that is known too.
 	graph.ArgSpec
 	shaped bool
@@ -30,7 +33,7 @@ type fact struct {
 }
 
 func feedFact(feed *graph.Feed, given *tensor.Tensor) fact {
-	f := fact{node: feed.Name, from: report.NoFragment, valueCauses: causes{{What: "value", Of: "input", Name: feed.Name}}}
+	f := fact{node: feed.Name, kind: "input", from: report.NoFragment, valueCauses: causes{{What: "value", Of: "input", Name: feed.Name}}}
 	if f.DType, f.Shape, f.shaped = feed.DType, feed.Shape.Dims, feed.Shape.Known(); !f.shaped {
 		f.shapeCauses = causes{{What: "shape", Of: "input", Name: feed.Name}}
 	}
@@ -60,19 +63,24 @@ func (f *fact) sameShape(other *fact) bool {
 	return f.shaped && other.shaped && f.Shape.Equal(other.Shape)
 }
 
-func tensorsOf(facts []fact) []report.Tensor {
-	tensors := make([]report.Tensor, len(facts))
-	for i, f := range facts {
-		t := report.Tensor{Name: f.node, Type: f.DType.String(), Node: f.node, From: f.from}
-		if f.index > 0 {
-			t.Name += ":" + strconv.Itoa(f.index)
-		}
-		if f.shaped {
-			t.Type += f.Shape.String()
-		}
-		tensors[i] = t
+func (f *fact) name() string {
+	if f.index > 0 {
+		return f.node + ":" + strconv.Itoa(f.index)
 	}
-	return tensors
+	return f.node
+}
+
+func (f *fact) typeName() string {
+	if f.shaped {
+		return f.DType.String() + f.Shape.String()
+	}
+	return f.DType.String()
+}
+
+func tensorsOf(facts []fact) []report.Tensor {
+	return mapped(facts, func(f fact) report.Tensor {
+		return report.Tensor{Name: f.name(), Type: f.typeName(), Node: f.node, From: f.from}
+	})
 }
 
 // causes is a set, in the order in which its members were met. Sets share memory, so none is ever changed.

@@ -43,7 +43,9 @@ func (e *explainer) compiled(described *report.Fragment, fragment *graph.Fragmen
 		err = e.split(described, fragment, outcome.Refusal, inputs[:len(fragment.Roles)], results)
 	default:
 		e.learnResults(fragment, module, inputs, results)
-		err = e.dumpPasses(described, fragment, spec)
+		if err = e.dumpPasses(described, fragment, spec); err == nil && e.options.Export != nil {
+			described.Module, err = e.options.Export.module(e.ctx, fragment, spec, inputs, results)
+		}
 	}
 	if err != nil {
 		described.Error = err.Error()
@@ -75,10 +77,10 @@ func (e *explainer) learnResults(fragment *graph.Fragment, module *hlo.Module, i
 }
 
 func (e *explainer) dumpPasses(described *report.Fragment, fragment *graph.Fragment, spec *graph.Spec) error {
-	if e.dump == "" {
+	if e.options.Dump == "" {
 		return nil
 	}
-	_, err := lower.Compile(e.ctx, fragment, spec, lower.Options{Target: e.dump, Dump: func(pass string, module *hlo.Module) {
+	_, err := lower.Compile(e.ctx, fragment, spec, lower.Options{Target: e.options.Dump, Dump: func(pass string, module *hlo.Module) {
 		described.Passes = append(described.Passes, report.Pass{Name: pass, Text: module.String()})
 	}})
 	return err
@@ -98,7 +100,7 @@ func (e *explainer) split(described *report.Fragment, fragment *graph.Fragment, 
 	for i := range args {
 		args[i].from = report.NoFragment
 	}
-	inner := &explainer{ctx: e.ctx, Result: result, dump: e.dump, splits: e.splits + 1, refused: refusal.Node}
+	inner := &explainer{ctx: e.ctx, Result: result, options: e.options, splits: e.splits + 1, refused: refusal.Node}
 	for i, f := range inner.explain(args) {
 		results[i].ArgSpec, results[i].shaped, results[i].shapeCauses = f.ArgSpec, f.shaped, f.shapeCauses
 	}

@@ -82,7 +82,7 @@ func (w *walker) step(step *graph.Step, in []fact) []fact {
 
 // outputs returns facts for values that a step makes, which vary with whatever its inputs do.
 func (w *walker) outputs(step *graph.Step, values []graph.Value, in []fact) []fact {
-	common := fact{node: step.Name, from: w.index}
+	common := fact{node: step.Name, from: w.index, kind: "tensor"}
 	for i := range in {
 		common.shapeCauses, common.valueCauses = common.shapeCauses.with(in[i].shapeCauses...), common.valueCauses.with(in[i].valueCauses...)
 	}
@@ -112,7 +112,9 @@ func (w *walker) noteStep(step *graph.Step, in []fact) {
 }
 
 func (w *walker) constant(constant graph.Constant, out *fact) {
-	out.Shape, out.shaped = constant.Shape, true
+	if out.Shape, out.shaped = constant.Shape, true; w.index == report.NoFragment {
+		out.kind, out.constant = "constant", &constant
+	}
 	if constant.Weight == nil && constant.Shape.Size() <= maxKnownElements {
 		out.Value, _ = constant.Load(w.ctx, nil)
 	}
@@ -203,7 +205,9 @@ func (w *walker) handle(node *op.Node) (shape, value causes) {
 	if !declared.Known() {
 		shape = causes{{What: "shape", Of: "variable", Name: name}}
 	}
-	w.variables[name] = fact{ArgSpec: graph.ArgSpec{DType: node.Type("dtype"), Shape: declared.Dims}, shaped: declared.Known(), shapeCauses: shape}
+	w.variables[name] = fact{
+		node: name, kind: "variable", ArgSpec: graph.ArgSpec{DType: node.Type("dtype"), Shape: declared.Dims}, shaped: declared.Known(), shapeCauses: shape,
+	}
 	return shape, causes{{What: "value", Of: "variable", Name: name}}
 }
 

@@ -23,6 +23,8 @@ type Plan struct {
 	// Steps are the loops and branches that are driven from the host.
 	Steps      []Step      `json:"steps,omitempty" msgpack:"steps"`
 	Placements []Placement `json:"placements" msgpack:"placements"`
+	// Sources says which tensor each output is, in the terms of the fragments' modules, if those were asked for.
+	Sources map[string]Slot `json:"-" msgpack:"sources"`
 }
 
 // Tensor is a value that crosses the edge of a fragment or a plan.
@@ -61,6 +63,8 @@ type Fragment struct {
 	Error string `json:"error,omitempty" msgpack:"error"`
 	// Passes holds the fragment after each pass, if that was asked for.
 	Passes []Pass `json:"-" msgpack:"passes"`
+	// Module is the fragment as StableHLO, if that was asked for and the lowerer took it.
+	Module *Module `json:"-" msgpack:"module"`
 }
 
 // Cause is something whose change forces a compilation.

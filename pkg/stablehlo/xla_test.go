@@ -251,7 +251,7 @@ func agree(t *testing.T, xla *xlatest.XLA, m *hlo.Module, args ...*tensor.Tensor
 	want, wantErr := (&hlo.Evaluator{Host: echo}).Run(t.Context(), m, args)
 	module := must(stablehlo.Export(m.Main, stablehlo.Options{}))
 	if len(module.Transfers) > 0 {
-		if err := xla.Convert(module, args); err != nil {
+		if err := xla.Convert(module.Text, args, module.Results); err != nil {
 			t.Errorf("%.3000v", err)
 		}
 		module.Text = echoed(module.Text)

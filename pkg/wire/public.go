@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/report"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -102,12 +103,21 @@ type ExplainRequest struct {
 	Call `msgpack:",inline"`
 	// Passes, if not empty, is the target for which to keep each fragment's text after each pass.
 	Passes string `json:"passes,omitempty" msgpack:"passes"`
+	// StableHLO asks for each compiled fragment as a module, and for the places of its weights.
+	StableHLO bool `json:"-" msgpack:"stablehlo"`
 }
 
 // Explanation says where the nodes of a call would run.
 type Explanation struct {
 	Reply       `msgpack:",inline"`
 	report.Plan `msgpack:",inline"`
+	// Export is set if StableHLO was asked for.
+	Export *Export `json:"-" msgpack:"export"`
+}
+
+// Export locates the weights that a plan's modules take.
+type Export struct {
+	Weights map[string]graph.Constant `msgpack:"weights"`
 }
 
 // Signature is a named way to call a model.

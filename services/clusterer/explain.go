@@ -8,6 +8,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/explain"
+	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
@@ -33,7 +34,8 @@ func (c *clusterer) explain(ctx context.Context, message *bus.Message) (wire.Ans
 	if err != nil {
 		return nil, err
 	}
-	result, err := c.cut(ctx, version.PlanRequest(resolved), c.graphLoader(ctx, version.Graph))
+	loadGraph := c.graphLoader(ctx, version.Graph)
+	result, err := c.cut(ctx, version.PlanRequest(resolved), loadGraph)
 	if err != nil {
 		return nil, manifest.ExplainInputs(&call, resolved, err)
 	}
@@ -41,12 +43,37 @@ func (c *clusterer) explain(ctx context.Context, message *bus.Message) (wire.Ans
 	for _, name := range given {
 		options.Feeds = append(options.Feeds, call.Inputs[name])
 	}
+	if request.StableHLO {
+		options.Export = &explain.Export{}
+		if options.Export.Saved, err = c.savedVariables(ctx, version, manifest, loadGraph); err != nil {
+			return nil, err
+		}
+	}
 	plan, err := explain.Plan(ctx, result, options)
 	if err != nil {
 		return nil, err
 	}
 	plan.Signature = resolved.Name
-	return &wire.Explanation{Plan: *plan}, nil
+	answer := &wire.Explanation{Plan: *plan}
+	if request.StableHLO {
+		answer.Export = &wire.Export{Weights: options.Export.Weights}
+	}
+	return answer, nil
+}
+
+// savedVariables plans a version's init calls, to find the values that they give its variables.
+func (c *clusterer) savedVariables(ctx context.Context, version *wire.Version, manifest *wire.Manifest, loadGraph func() (*graph.Graph, error)) (explain.SavedVariables, error) {
+	saved := explain.SavedVariables{}
+	for _, call := range manifest.InitCalls() {
+		result, err := c.cut(ctx, version.PlanRequest(&call), loadGraph)
+		if err == nil {
+			err = saved.Follow(result)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return saved, nil
 }
 
 // imported returns a version that has a graph, whether or not it is ready.
