@@ -17,7 +17,8 @@ const defaultCallBytes = 16 << 30
 
 // Config sets a device up. The zero Config suits most uses.
 type Config struct {
-	// Kernels is "go" for portable loops, or "avx2". If it is empty, TRESTLE_KERNELS decides, or else the processor.
+	// Kernels is "go" for portable loops, or the processor's instruction set: "avx2" or "neon".
+	// If it is empty, TRESTLE_KERNELS decides, or else the processor.
 	Kernels string
 	// Threads is how many threads all calls share. It is GOMAXPROCS, which follows a container's quota, if 0.
 	Threads int

@@ -1,4 +1,4 @@
-//go:build amd64 && unix
+//go:build (linux || darwin) && (amd64 || arm64)
 
 package passes
 
@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -143,7 +144,7 @@ func TestWinogradWeightsStayWithinTheirRoom(t *testing.T) {
 		t.Fatal(err)
 	}
 	m.Steady = c.steady
-	if err := chooseTiles(&hlo.Program{Target: "avx2", Module: m}); err != nil {
+	if err := chooseTiles(&hlo.Program{Target: cpu.Target(), Module: m}); err != nil {
 		t.Fatal(err)
 	}
 	raw, prepared := 20*3*3*512*512*4, 0
@@ -202,7 +203,7 @@ func TestVastPaddingIsNotCopied(t *testing.T) {
 		t.Fatal(err)
 	}
 	m.Steady = c.steady
-	if err := chooseTiles(&hlo.Program{Target: "avx2", Module: m}); err != nil || perCall(m) != "convolution" {
+	if err := chooseTiles(&hlo.Program{Target: cpu.Target(), Module: m}); err != nil || perCall(m) != "convolution" {
 		t.Errorf("a call runs %q (%v), want the convolution as it was", perCall(m), err)
 	}
 }

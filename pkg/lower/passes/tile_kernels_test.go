@@ -1,4 +1,4 @@
-//go:build amd64 && unix
+//go:build (linux || darwin) && (amd64 || arm64)
 
 package passes
 
@@ -194,7 +194,7 @@ func runTiled(t *testing.T, block *hlo.Block, args []*tensor.Tensor) (*tensor.Te
 		case hlo.Result:
 			values[v] = operands
 		case hlo.Fusion:
-			k := kerneltest.Generate(t, tile.NewGenerator(vector.AVX2), v)
+			k := kerneltest.Generate(t, tile.NewGenerator(vector.Host()), v)
 			values[v], names = kerneltest.Run(t, k, v, operands), append(names, k.Name)
 		case hlo.DotGeneral, hlo.Convolution, hlo.ReduceWindow:
 			t.Fatalf("%v of %v got no tile kernel", v.Op, hlo.TypesOf(v.Operands))
@@ -224,7 +224,7 @@ func checkTiles(t *testing.T, seed uint64, build func(*tileCase) *hlo.Value) (ti
 	}
 	want := evaluate()
 	for _, pass := range []func(*hlo.Program) error{chooseTiles, fuseTails, chainTiles} {
-		if err := pass(&hlo.Program{Target: vector.AVX2.Name, Module: m}); err != nil {
+		if err := pass(&hlo.Program{Target: vector.Host().Name, Module: m}); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -150,21 +150,44 @@ func (e *emitter) spill(s *state) {
 // inVec returns the register of an operand, loading it if need be.
 func (e *emitter) inVec(n Node) vector.Vec {
 	s := &e.states[n]
-	if !s.inRegister {
-		e.settle(n, e.take())
-		e.asm.Move(s.register, s.memory)
+	if s.inRegister {
+		return s.register
+	}
+	if v, held := e.asm.Held(s.memory); held {
+		return v
+	}
+	e.load(n)
+	if next, ok := e.read[s.memory.Plus(4*e.asm.Lanes())]; ok && e.hasRoom() && !e.states[next].inRegister && len(e.states[next].uses) > 0 {
+		e.load(next) // the two loads are one instruction
 	}
 	return s.register
 }
 
-// anywhere returns an operand that may be in memory. One that is about to be used again is loaded if there is room.
+func (e *emitter) load(n Node) {
+	e.settle(n, e.take())
+	e.asm.Move(e.states[n].register, e.states[n].memory)
+}
+
+// hasRoom reports whether a value that need not be in a register can have one.
+func (e *emitter) hasRoom() bool { return len(e.free) > 1 }
+
+// anywhere returns an operand that may be in memory. If there is room, one is loaded that is about to be used
+// again, or that takes an instruction to load anyway.
 func (e *emitter) anywhere(n Node) vector.Operand {
 	const soon = 2
 	s := &e.states[n]
-	if s.inRegister || len(s.uses) > 1 && s.uses[1]-s.uses[0] <= soon && len(e.free) > 1 {
+	if s.inRegister || e.hasRoom() && (e.asm.ISA.LoadsApart || len(s.uses) > 1 && s.uses[1]-s.uses[0] <= soon) {
 		return e.inVec(n)
 	}
 	return s.memory
+}
+
+// toCopy is anywhere for the source of a Move. Where loads are apart, that Move is as good a load as any.
+func (e *emitter) toCopy(n Node) vector.Operand {
+	if s := &e.states[n]; e.asm.ISA.LoadsApart && !s.inRegister {
+		return s.memory
+	}
+	return e.anywhere(n)
 }
 
 // retire records that the current instruction has read its operands, and frees those that are done with.
@@ -260,14 +283,14 @@ func (e *emitter) mulAdd(lanes vector.Arithmetic, n, x, y, z Node) {
 		x, y = y, x
 	}
 	overwritten := z
-	if e.expires(x) {
+	if e.expires(x) && !e.asm.ISA.LoadsApart {
 		overwritten = x
 		factor, addend := e.inVec(y), e.anywhere(z)
 		lanes.Horner(e.states[x].register, factor, addend)
 	} else {
 		left, right := e.inVec(x), e.anywhere(y)
 		if !e.expires(z) {
-			addend, sum := e.anywhere(z), e.take()
+			addend, sum := e.toCopy(z), e.take()
 			e.asm.Move(sum, addend)
 			lanes.MulAdd(sum, left, right)
 			e.retire()

@@ -72,12 +72,16 @@ type code struct {
 	asm   *vector.Asm
 	nodes []node
 	known map[operation]Node
+	// read has the vectors in memory, if loading one costs an instruction.
+	read map[vector.Mem]Node
 	// steps lists the nodes in the order in which they are wanted.
 	steps []Node
 }
 
 // New returns an empty graph whose code will go to a.
-func New(a *vector.Asm) *Graph { return &Graph{code: &code{asm: a, known: map[operation]Node{}}} }
+func New(a *vector.Asm) *Graph {
+	return &Graph{code: &code{asm: a, known: map[operation]Node{}, read: map[vector.Mem]Node{}}}
+}
 
 func (g *Graph) add(n node) Node {
 	g.nodes = append(g.nodes, n)
@@ -123,7 +127,14 @@ func (g *Graph) Register(v vector.Vec) Node {
 
 // Memory returns a whole vector, as a register would hold it, that no output overwrites while it is needed.
 func (g *Graph) Memory(m vector.Mem) Node {
-	return g.add(node{operation: operation{kind: inMemory}, memory: m})
+	n, ok := g.read[m]
+	if !ok {
+		n = g.add(node{operation: operation{kind: inMemory}, memory: m})
+	}
+	if g.asm.ISA.LoadsApart {
+		g.read[m] = n
+	}
+	return n
 }
 
 // Input returns the elements that load puts in dst, widened as vector.Asm's Load does. It is called once,

@@ -28,9 +28,7 @@ func (g *Graph) quarterTurns(x Node) (n, f Node) {
 	scaled := g.binary(vector.IntSub, x, g.shift(vector.ShiftLeft, row, rowShift))
 	// Infinities and NaNs fall in row 0, and stay as they are.
 	part := func(column int) Node {
-		return g.binary(vector.Permute, row, g.Memory(g.asm.Table(func(lane int) uint32 {
-			return math.Float32bits(twoOverPi[lane%len(twoOverPi)][column])
-		})))
+		return g.lookUp(row, 0, len(twoOverPi), func(row int) float32 { return twoOverPi[row][column] })
 	}
 	withinTurn := func(v Node) Node {
 		return g.fma(g.unary(vector.RoundEven, g.times(v, g.float(0.25))), g.float(-4), v)
@@ -47,6 +45,16 @@ func (g *Graph) quarterTurns(x Node) (n, f Node) {
 
 	whole := g.unary(vector.RoundEven, g.plus(coarse, second))
 	return g.unary(vector.RoundToInt, whole), g.plus(g.plus(g.plus(g.minus(coarse, whole), second), fine), finest)
+}
+
+// lookUp returns entry(first+index) for indices below count, which is a power of two. A table that is longer than a vector is halved.
+func (g *Graph) lookUp(index Node, first, count int, entry func(int) float32) Node {
+	if half := count / 2; count > g.asm.Lanes() {
+		last := g.bits(uint64(half - 1))
+		within := g.and(index, last)
+		return g.choose(g.binary(vector.IntGreater, index, last), g.lookUp(within, first+half, half, entry), g.lookUp(within, first, half, entry))
+	}
+	return g.binary(vector.Permute, index, g.Memory(g.asm.Table(func(lane int) uint32 { return math.Float32bits(entry(first + lane%count)) })))
 }
 
 // sineAndCosine returns both for f quarter turns.

@@ -1,4 +1,4 @@
-//go:build !amd64
+//go:build !amd64 && !(arm64 && (linux || darwin))
 
 package jit
 
@@ -7,3 +7,5 @@ import "unsafe"
 const canCall = false
 
 func call(_, _ unsafe.Pointer) { panic("jit: a kernel was called although Available is false") }
+
+func publish([]byte) {}

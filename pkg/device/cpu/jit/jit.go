@@ -1,10 +1,10 @@
 // Package jit holds generated code in executable memory, and calls it. A page is never writable and
 // executable at once.
 //
-// A kernel gets one pointer, may change any register but the stack pointer, and ends with a return. It
-// runs with subnormal numbers flushed to zero, as TensorFlow's kernels do. Go can neither interrupt it
-// nor see the addresses that it holds: it should return within about a millisecond, and its caller must
-// keep the buffers that it uses alive and off the goroutine's stack.
+// A kernel gets one pointer, and ends with a return. It may change any register but the stack pointer and,
+// on arm64, numbers 18 and 28 to 30. It runs with subnormal numbers flushed to zero, as TensorFlow's kernels
+// do. Go can neither interrupt it nor see the addresses that it holds: it should return within about a
+// millisecond, and its caller must keep the buffers that it uses alive and off the goroutine's stack.
 //
 // This package is internal to Trestle and may change in any release.
 package jit
@@ -15,7 +15,7 @@ import (
 	"unsafe"
 )
 
-// FrameSize is how many bytes of stack a kernel may use, above its return address.
+// FrameSize is how many bytes of stack a kernel may use. They start 8 bytes above the stack pointer, or 16 on arm64.
 const FrameSize = 4096
 
 const codeAlignment = 64
@@ -67,6 +67,7 @@ func (l *Library) Seal() error {
 	if err != nil {
 		return fmt.Errorf("mapping %d bytes of generated code: %w", len(l.pending), err)
 	}
+	publish(mapping)
 	for _, f := range l.unsealed {
 		f.entry = unsafe.Pointer(&mapping[f.offset])
 	}
@@ -92,7 +93,7 @@ func (l *Library) Close() error {
 func Available() bool { return available() }
 
 var available = sync.OnceValue(func() bool {
-	if !canCall {
+	if !canCall || !mayRunUnsigned() {
 		return false
 	}
 	mapping, err := mapCode([]byte{0})

@@ -66,6 +66,7 @@ type piece struct {
 // assemble returns false if the nest needs more than the instruction set has.
 func assemble(isa *vector.ISA, n *nest.Nest, region *hlo.Block) (*routine, []byte, bool) {
 	a := &assembler{Asm: isa.New(), Nest: n, region: region, rows: map[rowKey]vector.Mem{}}
+	a.HoldConstants()
 	a.chooseUnroll()
 	a.share()
 	a.openStreams()

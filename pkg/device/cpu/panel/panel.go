@@ -7,6 +7,7 @@ package panel
 import (
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/portable"
@@ -34,7 +35,7 @@ const (
 
 // Generate returns the kernel for a dot or a convolution of a type that it knows, and declines anything else.
 func (g *Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
-	if v.Op != hlo.DotGeneral && v.Op != hlo.Convolution || portable.PanelColumns*v.DType.Size() > 4*g.isa.Lanes {
+	if v.Op != hlo.DotGeneral && v.Op != hlo.Convolution {
 		return nil, nil
 	}
 	product := products[v.DType]
@@ -60,52 +61,94 @@ var products = map[tensor.DType]func(*hlo.Value, portable.Multiplier) *kernel.Ke
 	tensor.Int64: portable.Product[int64], tensor.Uint64: portable.Product[uint64],
 }
 
-// assemble returns the code of a portable.Multiplier. Each row's sums are one vector.
+// multiplier emits a portable.Multiplier.
+type multiplier struct {
+	*vector.Asm
+	dtype tensor.DType
+	elem  vector.Elem
+	// A row of the panel, and of the sums, takes some vectors of count elements.
+	vectors, count int
+	sums           []vector.Vec
+}
+
 func assemble(isa *vector.ISA, dtype tensor.DType) ([]byte, error) {
-	a, size := isa.New(), dtype.Size()
-	elem, arithmetic := vector.Word, vector.Arithmetic(a)
-	if size == vector.Long.Size() {
-		elem, arithmetic = vector.Long, a.Longs()
-	}
-	argument := func(word int) vector.Reg {
-		reg := a.Reg()
-		a.Set(reg, vector.At(a.Args, 8*word))
-		return reg
-	}
-	// Rows are addressed in pairs, which saves registers.
-	panel, terms, stride, pairs := argument(panelWord), argument(termsWord), argument(termsWord), []vector.Reg{argument(leftWord)}
-	a.Int(vector.Times, stride, vector.Imm(size))
-	for i := range portable.MultiplierRows/2 - 1 {
-		pairs = append(pairs, a.Reg())
-		a.Address(pairs[i+1], vector.At(pairs[i], 0).Indexed(stride, 2))
-	}
-	sums, columns, factor := a.Vecs(portable.MultiplierRows), a.Vec(), a.Vec()
-	for _, sum := range sums {
+	size := dtype.Size()
+	a := &multiplier{Asm: isa.New(), dtype: dtype, elem: expr.Elem(dtype), count: min(portable.PanelColumns, 4*isa.Lanes/size)}
+	a.vectors = portable.PanelColumns / a.count
+	panel, terms := a.argument(panelWord), a.argument(termsWord)
+	rows, pointers := a.locateRows()
+	a.sums = a.Vecs(portable.MultiplierRows * a.vectors)
+	for _, sum := range a.sums {
 		a.Zero(sum)
 	}
+	columns := make([]vector.Mem, a.vectors)
+	for j := range columns {
+		columns[j] = vector.At(panel, j*a.count*size)
+	}
 	a.Loop(terms, func() {
-		a.Load(elem, columns, vector.At(panel, 0), portable.PanelColumns)
-		for i, sum := range sums {
-			row := vector.At(pairs[i/2], 0)
-			if i%2 == 1 {
-				row = row.Indexed(stride, 1)
-			}
-			a.Broadcast(elem, factor, row)
-			if dtype.IsFloat() {
-				arithmetic.MulAdd(sum, factor, columns)
-			} else {
-				arithmetic.Binary(vector.IntMul, factor, factor, columns)
-				arithmetic.Binary(vector.IntAdd, sum, sum, factor)
-			}
+		if isa.ByLane && dtype.IsFloat() {
+			a.termByLane(rows, columns)
+		} else {
+			a.term(rows, columns)
 		}
 		a.Advance(panel, portable.PanelColumns*size)
-		for _, pair := range pairs {
-			a.Advance(pair, size)
+		for _, pointer := range pointers {
+			a.Advance(pointer, size)
 		}
 	})
-	out := argument(sumsWord)
-	for i, sum := range sums {
-		a.Store(elem, vector.At(out, i*portable.PanelColumns*size), sum, portable.PanelColumns)
+	out := a.argument(sumsWord)
+	for i, sum := range a.sums {
+		a.Store(a.elem, vector.At(out, i*a.count*size), sum, a.count)
 	}
 	return a.Finish()
+}
+
+func (a *multiplier) argument(word int) vector.Reg {
+	reg := a.Reg()
+	a.Set(reg, vector.At(a.Args, 8*word))
+	return reg
+}
+
+// locateRows returns where each row of the left operand starts, and the pointers behind them. Two rows share one
+// where an index is free.
+func (a *multiplier) locateRows() (rows []vector.Mem, pointers []vector.Reg) {
+	stride, pointers, sharing := a.argument(termsWord), []vector.Reg{a.argument(leftWord)}, 2
+	if a.ISA.LoadsApart {
+		sharing = 1
+	}
+	a.Int(vector.Times, stride, vector.Imm(a.dtype.Size()))
+	for i := range portable.MultiplierRows/sharing - 1 {
+		pointers = append(pointers, a.Reg())
+		a.Address(pointers[i+1], vector.At(pointers[i], 0).Indexed(stride, sharing))
+	}
+	for _, pointer := range pointers {
+		rows = append(rows, []vector.Mem{vector.At(pointer, 0), vector.At(pointer, 0).Indexed(stride, 1)}[:sharing]...)
+	}
+	return rows, pointers
+}
+
+// term adds the outer product of an element from each row and a row of the panel.
+func (a *multiplier) term(rows, columns []vector.Mem) {
+	arithmetic, held, factor := expr.Arithmetic(a.Asm, a.dtype), a.Vecs(a.vectors), a.Vec()
+	for j, v := range held {
+		a.Load(a.elem, v, columns[j], a.count)
+	}
+	for i, sum := range a.sums {
+		a.Broadcast(a.elem, factor, rows[i/a.vectors])
+		if a.dtype.IsFloat() {
+			arithmetic.MulAdd(sum, factor, held[i%a.vectors])
+		} else {
+			arithmetic.Binary(vector.IntMul, factor, factor, held[i%a.vectors])
+			arithmetic.Binary(vector.IntAdd, sum, sum, factor)
+		}
+	}
+}
+
+func (a *multiplier) termByLane(rows, columns []vector.Mem) {
+	factors := make([]vector.Lane, len(rows))
+	for i, row := range rows {
+		factors[i].Vec = a.Vec()
+		a.Load(a.elem, factors[i].Vec, row, 1)
+	}
+	a.ByLane().OuterProduct(a.elem, a.sums, factors, columns, a.count)
 }

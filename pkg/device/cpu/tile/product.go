@@ -109,24 +109,37 @@ func allAre(n int, list tensor.Shape) bool {
 // spans more panels, so that there are enough sums to keep the multipliers busy.
 func (p *product) shapeTiles(isa *vector.ISA) {
 	const (
-		// maxRowPointers leaves enough general registers when each row needs one of its own.
-		maxRowPointers = 8
-		// enoughSums is the latency of a multiply-add times the number that start in a cycle.
-		enoughSums = 8
+		// otherRegs is how many general registers a tile needs besides those of its rows.
+		otherRegs = 7
 		// tailVecs is how many registers a tail has to work in.
 		tailVecs = 4
 	)
+	tallest := func(vectors int) int {
+		if isa.ByLane {
+			return min((isa.Vecs-tailVecs)/vectors, isa.Vecs/(vectors+1)) // each row's source has a register too
+		}
+		return (isa.Vecs - tailVecs) / vectors
+	}
 	panel := PanelWidth(isa, p.columns) / isa.Lanes
-	p.height = min(p.rows, (isa.Vecs-tailVecs)/panel)
-	if _, linear := p.from[rowAxis].linear(); !linear {
-		p.height = min(p.height, maxRowPointers)
+	if p.height = min(p.rows, tallest(panel)); !p.rowsSharePointer(isa) {
+		p.height = min(p.height, isa.Regs()-otherRegs)
 	}
 	vectors := panel
-	for p.height*vectors < enoughSums && p.height*(vectors+panel) <= isa.Vecs-tailVecs &&
+	for p.height*vectors < isa.Chains && p.height <= tallest(vectors+panel) &&
 		vectors*isa.Lanes < p.columns && p.tail.fits((vectors+panel)*isa.Lanes) {
 		vectors += panel
 	}
 	p.width = vectors * isa.Lanes
+}
+
+// rowsSharePointer reports whether one register serves all the rows of a tile. They must be evenly spaced, and an
+// instruction set that multiplies by lane has offsets too short for any but neighbours.
+func (p *product) rowsSharePointer(isa *vector.ISA) bool {
+	if isa.ByLane {
+		return p.rowsAreNeighbours()
+	}
+	_, linear := p.from[rowAxis].linear()
+	return linear
 }
 
 // rowTiles returns how many tiles the rows make. Their heights differ by one at most, the taller first.

@@ -78,19 +78,27 @@ func (e *productEmitter) locateWeights(pointer vector.Reg) {
 	layout{{e.columns, stride}}.merged().emitOffset(e.a, pointer, e.column, 0)
 }
 
-// locateRows returns where each row of a tile starts, and the registers that this takes: one if the
-// rows are evenly spaced, and otherwise one for each.
+// locateRows returns where each row of a tile starts, and the registers that this takes: one for all, or one for each.
 func (e *productEmitter) locateRows(height int) (rows []vector.Mem, pointers []vector.Reg) {
 	a, first := e.a, e.a.Reg()
 	a.Set(first, arg(a, argSource))
 	e.from[batchAxis].emitOffset(a, first, arg(a, argBatch), 0)
 	stride, linear := e.from[rowAxis].linear()
 	pointers, rows = []vector.Reg{first}, []vector.Mem{vector.At(first, 0)}
-	for i := 1; i < height; i++ {
-		if linear {
-			rows = append(rows, vector.At(first, i*stride*floatSize))
-			continue
+	if linear {
+		e.from[rowAxis].emitOffset(a, first, e.row, 0)
+		for i := 1; i < height; i++ {
+			row := vector.At(first, i*stride*floatSize)
+			if !e.rowsSharePointer(a.ISA) {
+				pointer := a.Reg()
+				a.Address(pointer, row)
+				pointers, row = append(pointers, pointer), vector.At(pointer, 0)
+			}
+			rows = append(rows, row)
 		}
+		return rows, pointers
+	}
+	for i := 1; i < height; i++ {
 		pointer := a.Reg()
 		a.Set(pointer, first)
 		e.from[rowAxis].emitOffset(a, pointer, e.row, i)
@@ -147,18 +155,25 @@ const stepsPerTurn, minLoopSteps = 4, 12
 // accumulate emits the steps along some digits of the depth.
 func (t *tileEmitter) accumulate(depth layout, at position) {
 	if len(depth) == 0 {
-		t.step(at.plus(-1, t.moved))
+		t.steps(at, 1, position{})
 		return
 	}
 	inner := depth[1:].size()
 	stride := position{depth[0].stride * floatSize, inner * t.panelWidth * floatSize}
+	along := func(first, count int) {
+		if len(depth) == 1 {
+			t.steps(at.plus(first, stride), count, stride)
+			return
+		}
+		for i := range count {
+			t.accumulate(depth[1:], at.plus(first+i, stride))
+		}
+	}
 	perTurn, done := max(1, stepsPerTurn/inner), 0
 	if turns := depth[0].size / perTurn; depth.size() >= minLoopSteps {
 		entry := t.moved
 		body := func() {
-			for i := range perTurn {
-				t.accumulate(depth[1:], at.plus(i, stride))
-			}
+			along(0, perTurn)
 			t.advanceTo(entry.plus(perTurn, stride))
 		}
 		if inner < minLoopSteps {
@@ -169,9 +184,23 @@ func (t *tileEmitter) accumulate(depth layout, at position) {
 		done = turns * perTurn
 		t.moved = entry.plus(done, stride)
 	}
-	for i := done; i < depth[0].size; i++ {
-		t.accumulate(depth[1:], at.plus(i, stride))
+	along(done, depth[0].size-done)
+}
+
+// steps emits count steps that lie a stride apart.
+func (t *tileEmitter) steps(at position, count int, stride position) {
+	if at = at.plus(-1, t.moved); t.a.ISA.ByLane {
+		t.stepsByLane(at, count, stride)
+		return
 	}
+	for i := range count {
+		t.step(at.plus(i, stride))
+	}
+}
+
+// weightsAt returns where one of a step's vectors of weights lies.
+func (t *tileEmitter) weightsAt(at position, j int) vector.Mem {
+	return vector.At(t.weights, at.weights+t.weightOffset(j*t.a.Lanes()))
 }
 
 func (t *tileEmitter) innerLoop(turns, steps int, body func()) {
@@ -231,7 +260,7 @@ func (t *tileEmitter) step(at position) {
 		if j == t.vectors-1 {
 			lanes = t.lastLanes
 		}
-		a.Load(vector.Word, dst, vector.At(t.weights, at.weights+t.weightOffset(j*a.Lanes())), lanes)
+		a.Load(vector.Word, dst, t.weightsAt(at, j), lanes)
 	}
 	if height < t.vectors {
 		t.outerProduct(height, loadSource, t.vectors, loadWeights, func(i, j int) int { return i*t.vectors + j })

@@ -16,13 +16,14 @@ import (
 // PanelWidth returns how many of a matrix's columns go in a panel. It does not depend on the left
 // operand, so that programs for different batch sizes share their packed weights.
 func PanelWidth(isa *vector.ISA, columns int) int {
+	const usual = 16 // a cache line
 	switch vectors := ceilDiv(columns, isa.Lanes); {
-	case vectors == 1:
-		return isa.Lanes
-	case vectors%2 == 1 && vectors%3 == 0:
+	case columns <= usual:
+		return max(1, vectors) * isa.Lanes
+	case vectors%(usual/isa.Lanes) != 0 && vectors%3 == 0:
 		return 3 * isa.Lanes
 	default:
-		return 2 * isa.Lanes
+		return usual
 	}
 }
 

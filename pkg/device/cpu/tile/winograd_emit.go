@@ -59,6 +59,7 @@ func alignedFrame(a *vector.Asm) vector.Reg {
 
 // emitEvaluate generates the first step for argTaps patches in a row.
 func (w *winograd) emitEvaluate(a *vector.Asm, down, across span) {
+	a.HoldConstants()
 	source, result, patches, channel, frame := a.Reg(), a.Reg(), a.Reg(), a.Reg(), alignedFrame(a)
 	a.Set(source, arg(a, argSource))
 	a.Set(result, arg(a, argResult))
@@ -132,6 +133,7 @@ func addScaled(a *vector.Asm, sum, term vector.Vec, weight float64) {
 
 // emitInterpolate generates the last step for argTaps patches in a row, which have height by width results.
 func (w *winograd) emitInterpolate(a *vector.Asm, height, width int) {
+	a.HoldConstants()
 	source, pixel, patches, channel, frame := a.Reg(), a.Reg(), a.Reg(), a.Reg(), alignedFrame(a)
 	a.Set(source, arg(a, argSource))
 	a.Set(pixel, arg(a, argRow))
@@ -178,8 +180,15 @@ func (w Winograd) interpolateLine(a *vector.Asm, count int, from func(point int)
 	}
 	for pair := range w.pairs {
 		a.Move(parts[1], from(1+2*pair))
-		a.Binary(vector.Add, parts[0], parts[1], from(2+2*pair))
-		a.Binary(vector.Sub, parts[1], parts[1], from(2+2*pair))
+		var opposite vector.Operand = from(2 + 2*pair)
+		if a.ISA.LoadsApart {
+			loaded := a.Vec()
+			defer a.Free(loaded)
+			a.Move(loaded, opposite)
+			opposite = loaded
+		}
+		a.Binary(vector.Add, parts[0], parts[1], opposite)
+		a.Binary(vector.Sub, parts[1], parts[1], opposite)
 		for i, result := range results {
 			addScaled(a, result, parts[i%2], w.interpolation(pair, i))
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"runtime"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 )
@@ -17,48 +18,88 @@ type ISA struct {
 	Name string
 	// Lanes is how many 32-bit values a vector register holds, and Vecs how many such registers there are.
 	Lanes, Vecs int
+	// Chains is how many independent sums keep its widest processors busy: the cycles that a multiply-add takes,
+	// times the number that start in a cycle.
+	Chains int
+	// LoadsApart is set if an Operand in memory costs an instruction of its own, and Horner a copy. Two Moves in a row
+	// from neighbouring vectors are then one instruction.
+	LoadsApart bool
+	// ByLane is set if its Machine is a LaneMultiplier.
+	ByLane bool
 
 	regs       uint32
 	args       Reg
 	newMachine func(*Asm) Machine
 }
 
+// Regs returns how many general registers a kernel has, counting Args.
+func (isa *ISA) Regs() int { return bits.OnesCount32(isa.regs) }
+
+// ISAs lists the instruction sets. Code for any of them can be generated on any processor.
+var ISAs = []*ISA{AVX2, NEON}
+
 // Lookup returns the instruction set that a target names, or nil. It need not be this processor's.
 func Lookup(target string) *ISA {
-	if target == AVX2.Name {
-		return AVX2
+	for _, isa := range ISAs {
+		if isa.Name == target {
+			return isa
+		}
 	}
 	return nil
 }
 
 // Host returns this processor's instruction set, or nil if it has none of ours or the system lets us run no generated code.
 func Host() *ISA {
-	if hasAVX2() && jit.Available() {
+	switch {
+	case hasAVX2() && jit.Available():
 		return AVX2
+	case runtime.GOARCH == "arm64" && jit.Available():
+		return NEON
+	default:
+		return nil
 	}
-	return nil
 }
 
 // Asm builds one kernel. It keeps the first error, such as running out of registers, for Finish to return.
 type Asm struct {
 	Machine
+	ISA *ISA
 	// Args holds the kernel's one argument, a pointer. The kernel may change or free it.
 	Args Reg
 
 	freeRegs, freeVecs uint32
 	pool               []byte
 	pooled             map[string]int
+	// held has the constants that stay in registers, and vacant the registers that wait for more.
+	held   []heldConstant
+	vacant []Vec
+}
+
+type heldConstant struct {
+	constant Mem
+	register Vec
 }
 
 // New starts a kernel.
 func (isa *ISA) New() *Asm {
-	a := &Asm{Args: isa.args, freeRegs: isa.regs &^ (1 << isa.args), freeVecs: 1<<isa.Vecs - 1, pooled: map[string]int{}}
+	a := &Asm{ISA: isa, Args: isa.args, freeRegs: isa.regs &^ (1 << isa.args), freeVecs: 1<<isa.Vecs - 1, pooled: map[string]int{}}
 	a.Machine = isa.newMachine(a)
 	return a
 }
 
 // Finish ends the kernel with a return, and gives code that runs at any address that is a multiple of 64.
 func (a *Asm) Finish() ([]byte, error) { return a.finish(a.pool) }
+
+// ByLane returns the instructions that only an ISA with ByLane has.
+func (a *Asm) ByLane() LaneMultiplier { return a.Machine.(LaneMultiplier) }
+
+// inFrame returns a place in a frame that starts some bytes past the stack pointer.
+func (a *Asm) inFrame(stack Reg, start, offset int) Mem {
+	if offset < 0 || offset >= FrameSize {
+		a.Fail("the kernel needs more than %d bytes of stack", FrameSize)
+	}
+	return At(stack, start+offset)
+}
 
 func (a *Asm) take(free *uint32, what string) int {
 	if *free == 0 {
@@ -138,6 +179,45 @@ func (a *Asm) FirstLanes(count int) Mem {
 		}
 		return 0
 	})
+}
+
+// HoldConstants sets aside the vector registers that a kernel without a tile can do without, if constants would
+// otherwise have to be loaded. The first to be used as operands get them, and are loaded once, on entry.
+// It must come before any vector register is used.
+func (a *Asm) HoldConstants() {
+	const working = 16
+	if a.ISA.LoadsApart {
+		a.vacant = a.Vecs(max(0, a.VecsLeft()-working))
+	}
+}
+
+// Held returns the register that holds a constant throughout the kernel, if it has one or can be given one.
+func (a *Asm) Held(constant Mem) (Vec, bool) {
+	for _, h := range a.held {
+		if h.constant == constant {
+			return h.register, true
+		}
+	}
+	if !constant.pooled || len(a.vacant) == 0 {
+		return 0, false
+	}
+	v := a.vacant[0]
+	a.held, a.vacant = append(a.held, heldConstant{constant, v}), a.vacant[1:]
+	return v, true
+}
+
+// roundToBFloat16 is RoundToBFloat16 in integer arithmetic.
+func (a *Asm) roundToBFloat16(dst, x Vec) {
+	const quietNaN = 0x7fc00000
+	rounded := a.Vec()
+	a.Shift(ShiftRight, rounded, x, 16)
+	a.Binary(And, rounded, rounded, a.Bits(1))
+	a.Binary(IntAdd, rounded, rounded, a.Bits(0x7fff))
+	a.Binary(IntAdd, rounded, rounded, x)
+	a.Binary(And, rounded, rounded, a.Bits(0xffff0000))
+	a.Binary(NotEqual, dst, x, x)
+	a.Select(dst, dst, a.Bits(quietNaN), rounded)
+	a.Free(rounded)
 }
 
 // Advance adds a number to a register, and emits nothing for 0.

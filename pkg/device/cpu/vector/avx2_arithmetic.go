@@ -27,7 +27,7 @@ func (m *avx2) Unary(op UnaryOp, dst Vec, x Operand) {
 		m.narrow(Float16, dst, m.inRegister(x, dst))
 		m.widen(Float16, dst, xmm(dst))
 	case RoundToBFloat16:
-		m.roundToBFloat16(dst, m.inRegister(x, dst))
+		m.asm.roundToBFloat16(dst, m.inRegister(x, dst))
 	default:
 		m.Emit(avx2Unary[op], ymm(dst), m.operand(x))
 	}
@@ -45,19 +45,6 @@ func (m *avx2) inRegister(x Operand, spare Vec) Vec {
 	}
 	m.Move(spare, x)
 	return spare
-}
-
-func (m *avx2) roundToBFloat16(dst, x Vec) {
-	const quietNaN = 0x7fc00000
-	rounded := m.asm.Vec()
-	m.Shift(ShiftRight, rounded, x, 16)
-	m.Binary(And, rounded, rounded, m.asm.Bits(1))
-	m.Binary(IntAdd, rounded, rounded, m.asm.Bits(0x7fff))
-	m.Binary(IntAdd, rounded, rounded, x)
-	m.Binary(And, rounded, rounded, m.asm.Bits(0xffff0000))
-	m.Binary(NotEqual, dst, x, x)
-	m.Select(dst, dst, m.asm.Bits(quietNaN), rounded)
-	m.asm.Free(rounded)
 }
 
 var avx2Binary = [...]*x86.Op{

@@ -14,7 +14,7 @@ const (
 
 // AVX2 is x86-64 with AVX2, FMA and F16C.
 var AVX2 = &ISA{
-	Name: "avx2", Lanes: avx2Lanes, Vecs: 16, regs: 0xffff &^ (1 << x86.RSP), args: rdi,
+	Name: "avx2", Lanes: avx2Lanes, Vecs: 16, Chains: 8, regs: 0xffff &^ (1 << x86.RSP), args: rdi,
 	newMachine: func(a *Asm) Machine {
 		m := &avx2{asm: a}
 		m.pool = m.Assembler.NewLabel()
@@ -41,11 +41,8 @@ type avx2 struct {
 func (m *avx2) Lanes() int { return avx2Lanes }
 
 func (m *avx2) Frame(offset int) Mem {
-	if offset < 0 || offset >= FrameSize {
-		m.Fail("the kernel needs more than %d bytes of stack", FrameSize)
-	}
 	const returnAddress = 8
-	return At(x86.RSP, returnAddress+offset)
+	return m.asm.inFrame(x86.RSP, returnAddress, offset)
 }
 
 func (m *avx2) finish(pool []byte) ([]byte, error) {

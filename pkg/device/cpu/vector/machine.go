@@ -75,6 +75,13 @@ type Vectors interface {
 	Transpose(rows []Vec)
 }
 
+// LaneMultiplier is a Machine that multiplies by one lane of a register, so that a product needs no Broadcast.
+type LaneMultiplier interface {
+	// OuterProduct adds the product of factors[i] and vectors[j] to sums[i*len(vectors)+j], rounding once. The elements
+	// are floats, Word or Long, and only lastCount of the last vector are read. It borrows no register.
+	OuterProduct(elem Elem, sums []Vec, factors []Lane, vectors []Mem, lastCount int)
+}
+
 // Arithmetic is the instructions that lanes of 32 and of 64 bits both have.
 //
 // With 64 bits, IntToFloat and TruncToInt convert from and to int32. There are no estimates, RoundToInt,

@@ -18,6 +18,12 @@ type Reg uint8
 // Vec is a vector register.
 type Vec uint8
 
+// Lane is one element of a vector register.
+type Lane struct {
+	Vec   Vec
+	Index int
+}
+
 // Imm is an integer that is known when the code is generated.
 type Imm int
 
@@ -97,7 +103,7 @@ const (
 	Ceil
 	Trunc
 	IntToFloat
-	// TruncToInt and RoundToInt give some value of the processor's choice for a NaN or a number out of range.
+	// For a NaN or a number out of range, TruncToInt gives the lowest int32, and RoundToInt a value of the processor's choice.
 	TruncToInt
 	RoundToInt
 	IntAbs
@@ -121,7 +127,7 @@ const (
 	Sub
 	Mul
 	Div
-	// Max and Min give NaN if either operand is NaN.
+	// Max and Min give NaN if either operand is NaN. Between zeros of both signs, the choice is the processor's.
 	Max
 	Min
 	// AtLeast and AtMost are a cheaper Max and Min, which borrow no register, for an x that is not NaN. A NaN in y is kept.

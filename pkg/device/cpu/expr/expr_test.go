@@ -1,4 +1,4 @@
-//go:build unix
+//go:build (linux || darwin) && (amd64 || arm64)
 
 package expr
 
@@ -20,13 +20,13 @@ import (
 const strands = 3
 
 // step is how many elements one round of a test's loop takes.
-var step = strands * vector.AVX2.Lanes
+var step = strands * vector.Host().Lanes
 
 // run applies v to operands, whose length is a multiple of step, with the given number of vector registers.
 func run(t *testing.T, v *hlo.Value, operands []*tensor.Tensor, registers int) *tensor.Tensor {
 	t.Helper()
 	result := tensor.New(v.DType, v.Shape)
-	a := vector.AVX2.New()
+	a := vector.Host().New()
 	if !Supports(v) {
 		registers = max(registers, MinVecs+1)
 	}
@@ -137,7 +137,7 @@ func TestFunctionsAreAccurate(t *testing.T) {
 		if op == hlo.Power {
 			arity = 2
 		}
-		got := run(t, instruction(hlo.Value{Op: op}, operands[:arity]...), operands[:arity], vector.AVX2.Vecs).Float64s()
+		got := run(t, instruction(hlo.Value{Op: op}, operands[:arity]...), operands[:arity], vector.Host().Vecs).Float64s()
 		want := hlo.EvaluateOne(instruction(hlo.Value{Op: op}, wide[:arity]...), wide[:arity])[0].Float64s()
 		worst := 0
 		for i := range got {
@@ -186,7 +186,7 @@ func checkPrimitive(t *testing.T, v *hlo.Value, operands []*tensor.Tensor) {
 	t.Run(fmt.Sprint(v.Op, hlo.TypesOf(v.Operands)), func(t *testing.T) {
 		tolerance := map[tensor.DType]float64{tensor.Float64: 1e-15, tensor.Float32: 1e-6, tensor.Float16: 1e-3, tensor.BFloat16: 1e-2}[v.DType]
 		want := hlo.EvaluateOne(v, operands)[0]
-		for _, registers := range []int{MinVecs, vector.AVX2.Vecs} {
+		for _, registers := range []int{MinVecs, vector.Host().Vecs} {
 			if err := kerneltest.Compare(run(t, v, operands, registers), want, tolerance); err != nil {
 				t.Errorf("with %d registers: %v", registers, err)
 			}
@@ -204,7 +204,7 @@ func TestPowersOfWholeNumbersAreWhole(t *testing.T) {
 	padding := make([]float32, step-len(bases)%step)
 	operands := []*tensor.Tensor{tensor.Vector(append(bases, padding...)...), tensor.Vector(append(exponents, padding...)...)}
 	v := instruction(hlo.Value{Op: hlo.Power}, operands...)
-	if err := kerneltest.Compare(run(t, v, operands, vector.AVX2.Vecs), hlo.EvaluateOne(v, operands)[0], 0); err != nil {
+	if err := kerneltest.Compare(run(t, v, operands, vector.Host().Vecs), hlo.EvaluateOne(v, operands)[0], 0); err != nil {
 		t.Error(err)
 	}
 }

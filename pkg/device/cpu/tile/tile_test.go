@@ -1,4 +1,4 @@
-//go:build unix
+//go:build (linux || darwin) && (amd64 || arm64)
 
 package tile
 
@@ -37,7 +37,7 @@ var dotShapes = shapes{{7, 5}, {1, 2, 5, 16}}
 
 func TestAProductRunsItsRegion(t *testing.T) {
 	v := fusionOf(t, append(dotShapes, tensor.Shape{7, 1}), func(p []*hlo.Value) *hlo.Value { return dot(p).Sub(p[2]).Abs() })
-	kerneltest.Check(t, NewGenerator(vector.AVX2), v, kerneltest.RandomFor(rand.New(rand.NewPCG(1, 2)), v.Operands), 1e-5)
+	kerneltest.Check(t, NewGenerator(vector.Host()), v, kerneltest.RandomFor(rand.New(rand.NewPCG(1, 2)), v.Operands), 1e-5)
 }
 
 // A program comes over the bus, so a region that only resembles ours must go to the Go loops.
@@ -63,7 +63,7 @@ func TestOtherRegionsAreDeclined(t *testing.T) {
 		}),
 	}
 	for name, v := range cases {
-		if k, err := NewGenerator(vector.AVX2).Generate(v); k != nil || err != nil {
+		if k, err := NewGenerator(vector.Host()).Generate(v); k != nil || err != nil {
 			t.Errorf("%s: got the kernel %v and the error %v, want neither", name, k, err)
 		}
 	}
@@ -75,7 +75,7 @@ func TestWinogradAgreesWithTheConvolutionThatWasPacked(t *testing.T) {
 	for _, form := range Winograds {
 		b := hlo.NewBuilder()
 		x, kernel := b.Parameter(hlo.Type{DType: tensor.Float32, Shape: tensor.Shape{2, 9, 6, 11}}), b.Parameter(hlo.Type{DType: tensor.Float32, Shape: filter})
-		m, err := b.Finish(x.Convolve(kernel, window, 1, 1), form.Pack(kernel, PanelWidth(vector.AVX2, 19)))
+		m, err := b.Finish(x.Convolve(kernel, window, 1, 1), form.Pack(kernel, PanelWidth(vector.Host(), 19)))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -87,7 +87,7 @@ func TestWinogradAgreesWithTheConvolutionThatWasPacked(t *testing.T) {
 		v := fusionOf(t, shapes{x.Shape, results[1].Shape()}, func(p []*hlo.Value) *hlo.Value {
 			return p[0].Convolve(form.Unpack(p[1], filter), window, 1, 1)
 		})
-		got := kerneltest.Run(t, kerneltest.Generate(t, NewGenerator(vector.AVX2), v), v, []*tensor.Tensor{args[0], results[1]})
+		got := kerneltest.Run(t, kerneltest.Generate(t, NewGenerator(vector.Host()), v), v, []*tensor.Tensor{args[0], results[1]})
 		if err := kerneltest.Compare(got[0], results[0], 2e-5); err != nil {
 			t.Errorf("patches of %d: %v", form.Outputs(), err)
 		}

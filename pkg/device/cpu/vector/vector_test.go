@@ -1,4 +1,4 @@
-//go:build unix
+//go:build (linux || darwin) && (amd64 || arm64)
 
 package vector
 
@@ -32,7 +32,10 @@ func run[T any](t *testing.T, args *T, emit func(a *Asm)) {
 	f.Call(unsafe.Pointer(args))
 }
 
-const lanes, vectorBytes = avx2Lanes, 4 * avx2Lanes
+// The tests' memory is laid out for the widest vectors, of which the host's take the first lanes.
+const mostLanes, vectorBytes = avx2Lanes, 4 * avx2Lanes
+
+var lanes = Host().Lanes
 
 func TestEveryFormatLoadsAndStoresExactlyItsLanes(t *testing.T) {
 	widen := map[Elem]func(raw uint32) uint32{
@@ -48,7 +51,7 @@ func TestEveryFormatLoadsAndStoresExactlyItsLanes(t *testing.T) {
 		for count := 1; count <= lanes; count++ {
 			var memory struct {
 				in, out        [vectorBytes + 4]byte
-				loaded, spread [lanes]uint32
+				loaded, spread [mostLanes]uint32
 			}
 			for i := range memory.in {
 				memory.in[i] = byte(0x21 + 0x83*i&0x9f)
@@ -61,13 +64,13 @@ func TestEveryFormatLoadsAndStoresExactlyItsLanes(t *testing.T) {
 				a.Broadcast(elem, v, At(a.Args, 0))
 				a.Store(Word, At(a.Args, int(unsafe.Offsetof(memory.spread))), v, lanes)
 			})
-			var loaded [lanes]uint32
+			var loaded [mostLanes]uint32
 			var stored [len(memory.out)]byte
 			for i := range count {
 				loaded[i] = wide(*(*uint32)(unsafe.Pointer(&memory.in[i*elem.Size()])))
 			}
 			copy(stored[:], memory.in[:count*elem.Size()])
-			if memory.loaded != loaded || memory.out != stored || !slices.Equal(memory.spread[:], slices.Repeat(loaded[:1], lanes)) {
+			if memory.loaded != loaded || memory.out != stored || !slices.Equal(memory.spread[:lanes], slices.Repeat(loaded[:1], lanes)) {
 				t.Errorf("format %d, %d lanes: got %x, want %x loaded and %x stored", elem, count, memory, loaded, stored)
 			}
 		}
@@ -75,7 +78,7 @@ func TestEveryFormatLoadsAndStoresExactlyItsLanes(t *testing.T) {
 }
 
 func TestTransposeMirrorsASquare(t *testing.T) {
-	var square [lanes][lanes]int32
+	var square [mostLanes][mostLanes]int32
 	for i := range lanes * lanes {
 		square[i/lanes][i%lanes] = int32(i)
 	}
@@ -98,18 +101,23 @@ func TestTransposeMirrorsASquare(t *testing.T) {
 
 func TestReduceAndGather(t *testing.T) {
 	memory := struct {
-		values, indices, sums, gathered [lanes]int32
-	}{values: [lanes]int32{1, 2, 4, 8, 16, 32, 64, -300}, indices: [lanes]int32{7, 0, 3, 3, 1, 1 << 30, 1 << 30, 1 << 30}}
+		values, indices, sums, gathered [mostLanes]int32
+	}{values: [mostLanes]int32{1, 2, 4, 8, 16, 32, 64, -300}, indices: [mostLanes]int32{7, 0, 3, 3, 1, 1, 6}}
+	memory.indices[lanes-1] = 1 << 30
 	run(t, &memory, func(a *Asm) {
 		v := a.Vec()
 		a.Move(v, At(a.Args, 0))
 		a.Reduce(IntAdd, v)
 		a.Store(Word, At(a.Args, 2*vectorBytes), v, lanes)
 		a.Move(v, At(a.Args, vectorBytes))
-		a.Gather(v, At(a.Args, 0), v, 5)
+		a.Gather(v, At(a.Args, 0), v, lanes-1)
 		a.Store(Word, At(a.Args, 3*vectorBytes), v, lanes)
 	})
-	if !slices.Equal(memory.sums[:], slices.Repeat([]int32{-173}, lanes)) || memory.gathered != [lanes]int32{-300, 1, 8, 8, 2} {
+	sum, gathered := int32(0), [mostLanes]int32{-300, 1, 8, 8, 2, 2, 64}
+	for _, value := range memory.values[:lanes] {
+		sum += value
+	}
+	if clear(gathered[lanes-1:]); !slices.Equal(memory.sums[:lanes], slices.Repeat([]int32{sum}, lanes)) || memory.gathered != gathered {
 		t.Errorf("got %+v", memory)
 	}
 }
@@ -117,7 +125,7 @@ func TestReduceAndGather(t *testing.T) {
 func TestMaxAndMinKeepNaNFromEitherSide(t *testing.T) {
 	nan := float32(math.NaN())
 	for op, want := range map[BinaryOp]float32{Max: 3, Min: -2} {
-		rows := [2][lanes]float32{{nan, 1, -2}, {1, nan, 3}}
+		rows := [2][mostLanes]float32{{nan, 1, -2}, {1, nan, 3}}
 		run(t, &rows, func(a *Asm) {
 			v := a.Vec()
 			a.Move(v, At(a.Args, 0))
@@ -131,7 +139,7 @@ func TestMaxAndMinKeepNaNFromEitherSide(t *testing.T) {
 }
 
 func TestSubnormalsAreFlushedOnlyInKernels(t *testing.T) {
-	row := [lanes]float32{0x1p-120, 0x1p-120}
+	row := [mostLanes]float32{0x1p-120, 0x1p-120}
 	run(t, &row, func(a *Asm) {
 		v := a.Vec()
 		a.Move(v, At(a.Args, 0))
@@ -190,9 +198,11 @@ func TestAKernelMayUseEveryRegisterAndTheWholeFrame(t *testing.T) {
 }
 
 func TestRunningOutOfRegistersIsAnError(t *testing.T) {
-	a := AVX2.New()
-	a.Vecs(AVX2.Vecs + 1)
-	if _, err := a.Finish(); err == nil {
-		t.Error("got no error")
+	for _, isa := range ISAs {
+		a := isa.New()
+		a.Vecs(isa.Vecs + 1)
+		if _, err := a.Finish(); err == nil {
+			t.Errorf("%s gave no error", isa.Name)
+		}
 	}
 }

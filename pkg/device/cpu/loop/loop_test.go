@@ -1,4 +1,4 @@
-//go:build unix
+//go:build (linux || darwin) && (amd64 || arm64)
 
 package loop
 
@@ -37,7 +37,7 @@ func check(t *testing.T, v *hlo.Value, random *rand.Rand, tolerance float64) {
 			t.Log(&hlo.Module{Main: v.Regions[0]})
 		}
 	}()
-	kerneltest.Check(t, NewGenerator(vector.AVX2), v, kerneltest.RandomFor(random, v.Operands), tolerance)
+	kerneltest.Check(t, NewGenerator(vector.Host()), v, kerneltest.RandomFor(random, v.Operands), tolerance)
 }
 
 var movements = []hlo.Op{
@@ -83,7 +83,7 @@ func TestRandomRegionsAgreeWithTheEvaluator(t *testing.T) {
 		})
 		region := v.Regions[0]
 		if slices.ContainsFunc(region.Results, func(result *hlo.Value) bool { return result.Size() == 0 }) ||
-			nest.Plan(region.Results, func(v *hlo.Value) bool { return v.Op != hlo.Parameter }, vector.AVX2.Lanes) == nil {
+			nest.Plan(region.Results, func(v *hlo.Value) bool { return v.Op != hlo.Parameter }, vector.Host().Lanes) == nil {
 			continue
 		}
 		planned++
@@ -171,7 +171,7 @@ func TestGreatestKeepsNaN(t *testing.T) {
 		for i := range 40 {
 			tensor.Data[float32](operands[0])[i*46] = float32(math.NaN())
 		}
-		kerneltest.Check(t, NewGenerator(vector.AVX2), v, operands, 0)
+		kerneltest.Check(t, NewGenerator(vector.Host()), v, operands, 0)
 	}
 }
 
@@ -181,7 +181,7 @@ func BenchmarkPatterns(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			m := hlotest.NewMaker(0)
 			v := p.fusion(b, m, rows, columns)
-			kerneltest.Benchmark(b, NewGenerator(vector.AVX2), v, kerneltest.RandomFor(m.Random, v.Operands))
+			kerneltest.Benchmark(b, NewGenerator(vector.Host()), v, kerneltest.RandomFor(m.Random, v.Operands))
 		})
 	}
 }

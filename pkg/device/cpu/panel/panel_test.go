@@ -1,4 +1,4 @@
-//go:build unix
+//go:build (linux || darwin) && (amd64 || arm64)
 
 package panel
 
@@ -24,7 +24,7 @@ func TestProductsMatchTheEvaluator(t *testing.T) {
 			if b.Err() != nil {
 				t.Fatal(b.Err())
 			}
-			kerneltest.Check(t, NewGenerator(vector.AVX2), v, kerneltest.RandomFor(rand.New(rand.NewPCG(1, 2)), v.Operands), 1e-12)
+			kerneltest.Check(t, NewGenerator(vector.Host()), v, kerneltest.RandomFor(rand.New(rand.NewPCG(1, 2)), v.Operands), 1e-12)
 		}
 	}
 }
