@@ -23,6 +23,7 @@ const profiledCalls = 51
 type benchCommand struct {
 	*globals
 	callFlags
+	device      deviceFlags
 	duration    time.Duration
 	concurrency int
 	asJSON      bool
@@ -54,6 +55,7 @@ Calls then go uncounted for a tenth of the duration, before the timed ones.`,
 		RunE: action(b.run),
 	}
 	b.register(command)
+	b.device.register(command.Flags())
 	command.Flags().DurationVar(&b.duration, "duration", 5*time.Second, "how long to make timed calls for")
 	command.Flags().IntVar(&b.concurrency, "concurrency", 1, "how many calls to keep in flight")
 	command.Flags().BoolVar(&b.asJSON, "json", false, "print one line of JSON")
@@ -69,7 +71,7 @@ func (b *benchCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := b.open(ctx)
+	s, err := b.openOn(ctx, &b.device)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,9 @@ import (
 	"github.com/trestle-ml/trestle/pkg/check"
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/cluster"
+	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/device/cpu"
+	"github.com/trestle-ml/trestle/pkg/device/pjrt"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 	"github.com/trestle-ml/trestle/pkg/tffile"
@@ -20,6 +22,7 @@ import (
 
 type checkCommand struct {
 	callFlags
+	device deviceFlags
 	slack  float64
 	asJSON bool
 }
@@ -39,6 +42,7 @@ expect minutes for a large network. A difference is a fault of Trestle's, and ex
 		RunE:    action(c.run),
 	}
 	c.register(command)
+	c.device.register(command.Flags())
 	c.timeout, command.Flags().Lookup("timeout").DefValue = 0, "0s"
 	command.Flags().Float64Var(&c.slack, "slack", 1, "multiply every tolerance by this `FACTOR`")
 	command.Flags().BoolVar(&c.asJSON, "json", false, "print JSON")
@@ -53,16 +57,21 @@ func (c *checkCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	judged, err := c.openDevice()
+	if err != nil {
+		return err
+	}
+	defer judged.Close()
 	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
-	result, err := c.check(ctx, args[0], call)
+	result, err := c.check(ctx, judged, args[0], call)
 	switch {
 	case err != nil:
 		return err
 	case c.asJSON:
 		err = printJSON(result)
 	case result.Difference == nil:
-		_, err = fmt.Printf("the %s kernels agree with the reference on %s in %s\n", cpu.Target(), counted(result.Nodes, "node"), counted(result.Fragments, "fragment"))
+		_, err = fmt.Printf("the %s kernels agree with the reference on %s in %s\n", judged.Target(), counted(result.Nodes, "node"), counted(result.Fragments, "fragment"))
 	}
 	if result.Difference != nil {
 		return status.Errorf(status.Internal, "%w", result.Difference).WithHint("--host with that node's name runs it uncompiled")
@@ -70,7 +79,19 @@ func (c *checkCommand) run(ctx context.Context, args []string) error {
 	return err
 }
 
-func (c *checkCommand) check(ctx context.Context, path string, call client.Call) (*check.Result, error) {
+func (c *checkCommand) openDevice() (device.Device, error) {
+	plugin, err := c.device.read(true)
+	switch {
+	case err != nil:
+		return nil, err
+	case plugin == nil:
+		return cpu.New(cpu.Config{})
+	default:
+		return pjrt.New(pjrt.Config{Plugin: plugin.Plugin, Options: plugin.Options, AllowTF32: plugin.AllowTF32})
+	}
+}
+
+func (c *checkCommand) check(ctx context.Context, judged device.Device, path string, call client.Call) (*check.Result, error) {
 	g, blobs, err := tffile.ImportPaths(ctx, path, c.libraries, c.tags)
 	if err != nil {
 		return nil, err
@@ -87,12 +108,7 @@ func (c *checkCommand) check(ctx context.Context, path string, call client.Call)
 	for i, name := range given {
 		feeds[i] = call.Inputs[name]
 	}
-	device, err := cpu.New(cpu.Config{})
-	if err != nil {
-		return nil, err
-	}
-	defer device.Close()
-	result, err := check.Run(ctx, g, blobs, resolved.Graph(), feeds, check.Config{Device: device, Cluster: cluster.Options{Host: c.host}, Slack: c.slack})
+	result, err := check.Run(ctx, g, blobs, resolved.Graph(), feeds, check.Config{Device: judged, Cluster: cluster.Options{Host: c.host}, Slack: c.slack})
 	if err != nil {
 		return nil, manifest.ExplainInputs(request, resolved, err)
 	}

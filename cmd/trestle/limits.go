@@ -22,8 +22,8 @@ func limitFlags(limits *stack.Limits) *pflag.FlagSet {
 	return flags
 }
 
-// readLimitVariables gives each flag that was not set the value of its variable: TRESTLE_MAX_NODES for --max-nodes.
-func readLimitVariables(flags *pflag.FlagSet) (err error) {
+// readFlagVariables gives each flag that was not set the value of its variable: TRESTLE_MAX_NODES for --max-nodes.
+func readFlagVariables(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		variable := "TRESTLE_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 		if value := os.Getenv(variable); value != "" && !flag.Changed {

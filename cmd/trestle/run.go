@@ -19,7 +19,8 @@ const defaultCallTimeout = time.Minute
 type runCommand struct {
 	*globals
 	callFlags
-	out string
+	device deviceFlags
+	out    string
 }
 
 func newRunCommand(g *globals) *cobra.Command {
@@ -38,6 +39,7 @@ also be the name of a loaded model.`,
 		RunE: action(r.run),
 	}
 	r.register(command)
+	r.device.register(command.Flags())
 	command.Flags().StringVar(&r.out, "out", "", "write the outputs to a .json or .npz `FILE`")
 	command.Flags().BoolVar(&r.call.Profile, "profile", false, "print the time and GFLOP/s of each node to standard error")
 	return command
@@ -55,7 +57,7 @@ func (r *runCommand) run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := r.open(ctx)
+	s, err := r.openOn(ctx, &r.device)
 	if err != nil {
 		return err
 	}

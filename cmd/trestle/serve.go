@@ -30,6 +30,7 @@ type serveCommand struct {
 	role, health, verbosity, logFormat string
 	drain                              time.Duration
 
+	device      deviceFlags
 	serving     servingFlags
 	withGateway bool
 	models      *pb.ServerConfig
@@ -48,6 +49,7 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 		Example: `  trestle serve --data ~/.trestle
   trestle serve --model_name mine --model_base_path /models/mine --rest_api_port 8501
   trestle serve lowerer --server nats://bus:4222
+  trestle serve executor --device pjrt:xla_cuda_plugin.so --server nats://bus:4222
   trestle serve executor --role device --server nats://bus:4222 --health 127.0.0.1:8080`,
 		RunE: action(s.run),
 	}
@@ -57,6 +59,7 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 	command.ValidArgs = append(command.ValidArgs, gateway.Name)
 	s.flags = command.Flags()
 	s.serving.register(s.flags)
+	s.device.register(s.flags)
 	s.flags.StringVar(&s.config.Listen, "listen", "", "the `HOST:PORT` of the embedded server (default "+defaultAddress+")")
 	s.flags.StringVar(&s.config.DataDir, "data", "", "keep the embedded server's models in this `DIR`, not in memory")
 	s.flags.StringVar(&s.role, "role", "", "the executor's only `ROLE`: device or host (default both)")
@@ -77,7 +80,7 @@ embedded one. On SIGTERM or an interrupt they finish the work in hand and exit w
 }
 
 // configure completes the stack's configuration from the command line.
-func (s *serveCommand) configure(services []string) error {
+func (s *serveCommand) configure(services []string) (err error) {
 	config := &s.config
 	s.withGateway = s.serving.asked() || slices.Contains(services, gateway.Name)
 	for _, name := range services {
@@ -98,9 +101,12 @@ func (s *serveCommand) configure(services []string) error {
 	if s.role != "" && !slices.Contains(config.Services, stack.Executor) {
 		return usagef("--role applies only to the executor")
 	}
+	if config.PJRT, err = s.device.read(slices.Contains(config.Services, stack.Executor) && config.Role != stack.Host); err != nil {
+		return err
+	}
 	s.health = orVariable(s.health, healthVariable)
 	config.Metrics = s.health != ""
-	if err := cmp.Or(readLimitVariables(s.limits), s.chooseLog(), s.chooseBus()); err != nil {
+	if err := cmp.Or(readFlagVariables(s.limits), s.chooseLog(), s.chooseBus()); err != nil {
 		return err
 	}
 	return s.configureServing()

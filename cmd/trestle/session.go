@@ -45,7 +45,18 @@ type session struct {
 }
 
 // open connects to the server, or starts the services in this process if there is none.
-func (g *globals) open(ctx context.Context) (_ *session, err error) {
+func (g *globals) open(ctx context.Context) (*session, error) { return g.openWith(ctx, nil) }
+
+// openOn is open for a command that has flags for the device of its own executor.
+func (g *globals) openOn(ctx context.Context, device *deviceFlags) (*session, error) {
+	plugin, err := device.read(g.server == "")
+	if err != nil {
+		return nil, err
+	}
+	return g.openWith(ctx, plugin)
+}
+
+func (g *globals) openWith(ctx context.Context, plugin *stack.PJRT) (_ *session, err error) {
 	ctx, cancel := context.WithTimeout(ctx, quickTimeout)
 	defer cancel()
 	s := &session{globals: g}
@@ -55,16 +66,16 @@ func (g *globals) open(ctx context.Context) (_ *session, err error) {
 	}
 	pages.AdviseHeap(loadingHeap)
 	pace.Start(leastGarbage(true))
-	if s.stack, err = startPrivate(ctx); err == nil {
+	if s.stack, err = startPrivate(ctx, plugin); err == nil {
 		s.Client = s.stack.Client()
 	}
 	return s, err
 }
 
 // startPrivate starts the services of one command, under the limits that the environment sets.
-func startPrivate(ctx context.Context) (*stack.Stack, error) {
-	var config stack.Config
-	if err := readLimitVariables(limitFlags(&config.Limits)); err != nil {
+func startPrivate(ctx context.Context, plugin *stack.PJRT) (*stack.Stack, error) {
+	config := stack.Config{PJRT: plugin}
+	if err := readFlagVariables(limitFlags(&config.Limits)); err != nil {
 		return nil, err
 	}
 	return stack.Start(ctx, config)

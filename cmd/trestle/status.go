@@ -41,11 +41,11 @@ func newStatusCommand(g *globals) *cobra.Command {
 func printStages(stages []client.Stage) error {
 	var services, replicas table
 	services.row("SERVICE", "REPLICAS", "BACKLOG")
-	replicas.row("REPLICA", "SERVICE", "ROLE", "HOST", "RELEASE", "UP", "HANDLED", "FAILED")
+	replicas.row("REPLICA", "SERVICE", "ROLE", "HOST", "RELEASE", "UP", "HANDLED", "FAILED", "TARGET")
 	for _, stage := range stages {
 		services.row(stage.Service, len(stage.Replicas), stage.Backlog)
 		for _, r := range stage.Replicas {
-			replicas.row(r.ID, stage.Service, cmp.Or(r.Role, "-"), r.Host, r.Release, time.Since(r.Started).Round(time.Second), r.Handled, r.Failed)
+			replicas.row(r.ID, stage.Service, cmp.Or(r.Role, "-"), r.Host, r.Release, time.Since(r.Started).Round(time.Second), r.Handled, r.Failed, cmp.Or(r.Target, "-"))
 		}
 	}
 	if err := services.print(os.Stdout); err != nil {

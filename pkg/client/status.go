@@ -30,6 +30,8 @@ type Replica struct {
 	Started time.Time `json:"started"`
 	// Role is "device" or "host" for an executor that takes only one kind of work.
 	Role string `json:"role,omitempty"`
+	// Target names the kind of programs that an executor runs, such as "avx2" or "pjrt:cuda".
+	Target string `json:"target,omitempty"`
 	// Handled counts its requests and queued messages, and Failed those that ended in an error.
 	Handled int `json:"handled"`
 	Failed  int `json:"failed"`
@@ -48,6 +50,7 @@ func (c *Client) Status(ctx context.Context) ([]Stage, error) {
 	replicas := map[string][]Replica{}
 	for _, stats := range found {
 		replica := Replica{ID: stats.ID, Host: stats.Metadata["host"], Release: stats.Version, Started: stats.Started, Role: stats.Metadata["role"]}
+		replica.Target = stats.Metadata["target"]
 		for _, endpoint := range stats.Endpoints {
 			if endpoint != nil {
 				replica.Handled, replica.Failed = replica.Handled+endpoint.NumRequests, replica.Failed+endpoint.NumErrors

@@ -25,11 +25,14 @@ func (s *Stack) measureBacklog(conn *bus.Conn) {
 }
 
 // metadata returns what discovery says of a replica.
-func (s *Stack) metadata(service Service) map[string]string {
+func (s *Stack) metadata(service Service, r *replica) map[string]string {
 	host, _ := os.Hostname() // it may go without
 	metadata := map[string]string{"host": host}
 	if service == Executor && s.config.Role != "" {
 		metadata["role"] = string(s.config.Role)
+	}
+	if r.target != "" {
+		metadata["target"] = r.target
 	}
 	return metadata
 }

@@ -23,6 +23,8 @@ import (
 type replica struct {
 	conn  *bus.Conn
 	store *store.Store
+	// target is that of an executor which takes calls.
+	target string
 	// free releases what the service holds, once its connection has been closed.
 	free func() error
 	// drain finishes the work in hand.
@@ -54,7 +56,7 @@ func (s *Stack) startReplica(ctx context.Context, service Service) (err error) {
 	if err := r.run(ctx, service, id, &s.config); err != nil {
 		return err
 	}
-	if err := r.conn.Announce(id, s.metadata(service)); err != nil {
+	if err := r.conn.Announce(id, s.metadata(service, r)); err != nil {
 		return err
 	}
 	return bus.Retry(ctx, 0, func() error { return r.conn.Ping(ctx) })
@@ -103,15 +105,18 @@ func (r *replica) run(ctx context.Context, service Service, id string, config *C
 	if err != nil {
 		return err
 	}
-	device, err := cpu.New(cpu.Config{MaxCallBytes: int(limits.CallBytes)})
+	device, memory, err := config.openDevice()
 	if err != nil {
 		return err
 	}
 	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{
 		ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device,
 		CallBytes: int(limits.CallBytes), CallTime: limits.CallTime,
-		ModelMemory: cmp.Or(config.ModelMemory, availableMemory()/2), SnapshotInterval: config.SnapshotInterval, Batching: batching,
+		ModelMemory: cmp.Or(config.ModelMemory, memory/2), SnapshotInterval: config.SnapshotInterval, Batching: batching,
 	})
+	if config.Role != Host {
+		r.target = device.Target()
+	}
 	r.drain = running.Drain
 	r.free = func() error { return errors.Join(running.Close(), device.Close()) }
 	return err

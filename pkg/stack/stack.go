@@ -53,6 +53,8 @@ type Config struct {
 	// Services lists the services to run. None means all.
 	Services []Service
 	Role     Role
+	// PJRT, if set, takes the place of the processor as the executor's device.
+	PJRT *PJRT
 
 	// Server is the URL of a NATS server with JetStream to join. Without one, the stack embeds its own.
 	Server string
@@ -72,7 +74,7 @@ type Config struct {
 	// CollectAfter is how long an importer leaves stored files and artefacts that no model needs. The default is 30 seconds.
 	CollectAfter time.Duration
 	// ModelMemory is how many bytes of models an executor keeps loaded before it evicts idle ones. The default
-	// is half of the memory that the process may use.
+	// is half of the memory that the process, or its PJRT device, may use.
 	ModelMemory int64
 
 	// SnapshotInterval is the longest that a write to a model's state waits to be stored. The default is 30 seconds.

@@ -6,8 +6,12 @@ import (
 	"github.com/trestle-ml/trestle/pkg/graph"
 )
 
-// Peers is where an executor asks who could run a replica. Each executor that takes calls answers with a Peer.
+// Peers is where an executor asks who could run a replica, and a lowerer which targets there are.
+// Each executor that takes calls answers with a Peer.
 const Peers = "trestle.peers"
+
+// Arrivals is where each such executor sends its Peer unasked, when it starts.
+const Arrivals = Peers + ".arrivals"
 
 // ReplicaListener returns the listener of the channels on which an executor takes errands.
 func ReplicaListener(executor string) string { return "replica." + executor }

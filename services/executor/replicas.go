@@ -29,7 +29,7 @@ type peers struct {
 	asked time.Time
 }
 
-// serveReplicas offers this executor to others for their replicas.
+// serveReplicas offers this executor to others for their replicas, and tells the lowerers its target.
 func (e *Executor) serveReplicas() error {
 	listener := wire.ReplicaListener(e.ID)
 	self, err := wire.Msgpack.Encode(&wire.Peer{ID: e.ID, Target: e.pipeline.target})
@@ -38,7 +38,7 @@ func (e *Executor) serveReplicas() error {
 	}
 	// A peer that is draining still answers here, but takes no errand, and the asker then does the launch itself.
 	_, err = e.conn.NATS.Subscribe(wire.Peers, func(question *nats.Msg) { _ = question.Respond(self) })
-	return errors.Join(err, e.conn.Serve(bus.Endpoint{
+	return errors.Join(err, e.conn.NATS.Publish(wire.Arrivals, self), e.conn.Serve(bus.Endpoint{
 		Name: "replica", Subject: wire.Channels(listener), RollCall: wire.RollCall(listener), Limit: callLimit, Handle: e.answerErrand,
 	}))
 }

@@ -26,15 +26,20 @@ import (
 const requestLimit = 256
 
 type lowerer struct {
-	conn   *bus.Conn
-	store  *store.Store
-	target string
+	conn    *bus.Conn
+	store   *store.Store
+	target  string
+	targets *targets
 }
 
-// Start runs the service until the connection is drained or closed. Loads are compiled for the given target;
-// an executor that has another asks for its own programs.
+// Start runs the service until the connection is drained or closed. Loads are compiled for the targets
+// of the executors that are present, or for the given one if there is none.
 func Start(ctx context.Context, conn *bus.Conn, s *store.Store, target string) error {
-	l := &lowerer{conn: conn, store: s, target: target}
+	present, err := followTargets(conn)
+	if err != nil {
+		return err
+	}
+	l := &lowerer{conn: conn, store: s, target: target, targets: present}
 	return errors.Join(
 		conn.Serve(bus.Endpoint{Name: "program request", Subject: wire.Channels(wire.Lowerer), Limit: requestLimit, Handle: l.answer}),
 		s.Work(ctx, store.Stage{Name: "fragment", Limit: runtime.GOMAXPROCS(0), Run: l.load}))
@@ -44,7 +49,7 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, target string) e
 func (l *lowerer) load(ctx context.Context, task *wire.Task, _ *wire.Version) error {
 	var failure error
 	if task.Lower.Spec != nil {
-		if _, failure = l.compile(ctx, &task.Lower); ctx.Err() != nil || status.CodeOf(failure).Retryable() {
+		if failure = l.compileAhead(ctx, task.Lower); ctx.Err() != nil || status.CodeOf(failure).Retryable() {
 			return errors.Join(failure, ctx.Err())
 		}
 	}
@@ -61,6 +66,20 @@ func (l *lowerer) load(ctx context.Context, task *wire.Task, _ *wire.Version) er
 		return err
 	}
 	return l.conn.Enqueue(ctx, wire.Executor, &wire.Task{Model: task.Model, Job: task.Job, Entered: task.Entered})
+}
+
+// compileAhead compiles a request for each target.
+func (l *lowerer) compileAhead(ctx context.Context, request wire.LowerRequest) error {
+	targets := l.targets.present()
+	if len(targets) == 0 {
+		targets = []string{l.target}
+	}
+	for _, request.Target = range targets {
+		if _, err := l.compile(ctx, &request); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // answer compiles a program that an executor needs for a call.
