@@ -84,12 +84,15 @@ func (e *explainCommand) explain(ctx context.Context, model string) (*client.Pla
 	ctx, cancel := e.withTimeout(ctx)
 	defer cancel()
 	if e.stableHLO != "" {
-		plan, weights, err := s.ExplainStableHLO(ctx, name, call)
+		modules, err := s.ExplainStableHLO(ctx, name, call)
 		if err == nil {
-			err = writeStableHLO(plan, weights, e.stableHLO)
+			err = writeStableHLO(ctx, modules, e.stableHLO)
 		}
-		if err != nil || e.dump == "" {
-			return plan, err
+		if err != nil {
+			return nil, err
+		}
+		if e.dump == "" {
+			return modules.Plan, nil
 		}
 	}
 	if e.dump == "" {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -34,41 +36,56 @@ type manifestEntry struct {
 	*report.Module
 }
 
-func writeStableHLO(plan *client.Plan, weights map[string]*tensor.Tensor, folder string) error {
-	m := manifest{Signature: plan.Signature, Outputs: plan.Sources, HostControl: len(plan.Steps) > 0, Fragments: []manifestEntry{}}
-	files := map[string]func(io.Writer) error{
-		weightsFile: func(w io.Writer) error { return tensor.WriteNPZ(w, weights) },
-		manifestFile: func(w io.Writer) error {
-			encoder := json.NewEncoder(w)
-			encoder.SetEscapeHTML(false)
-			encoder.SetIndent("", "  ")
-			return encoder.Encode(&m)
-		},
-	}
+func manifestOf(plan *client.Plan) *manifest {
+	m := &manifest{Signature: plan.Signature, Outputs: plan.Sources, HostControl: len(plan.Steps) > 0, Fragments: []manifestEntry{}}
 	plan.Walk(func(label string, f *client.Fragment) {
 		entry := manifestEntry{Fragment: label, Module: f.Module}
-		m.HostControl = m.HostControl || f.Instead() != nil && len(f.Instead().Steps) > 0
 		if f.Module == nil {
 			entry.LeftOut = whyLeftOut(label, f)
 		} else {
 			entry.File = "fragment-" + label + ".mlir"
-			files[entry.File] = func(w io.Writer) error {
-				_, err := io.WriteString(w, f.Module.Text)
-				return err
-			}
 		}
 		m.Fragments = append(m.Fragments, entry)
+		m.HostControl = m.HostControl || f.Instead() != nil && len(f.Instead().Steps) > 0
 	})
+	return m
+}
+
+// writeStableHLO leaves the weights to the last, so that a user who may not read them still gets the modules.
+func writeStableHLO(ctx context.Context, modules *client.StableHLO, folder string) error {
+	m := manifestOf(modules.Plan)
+	if err := m.write(folder); err != nil {
+		return err
+	}
+	m.tell(folder)
+	weights, err := modules.Weights(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot fetch the weights for %s: %w", weightsFile, err)
+	}
+	return createFile(filepath.Join(folder, weightsFile), func(w io.Writer) error { return tensor.WriteNPZ(w, weights) })
+}
+
+func (m *manifest) write(folder string) error {
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return fileError("make", folder, err)
 	}
-	for name, write := range files {
-		if err := createFile(filepath.Join(folder, name), write); err != nil {
-			return err
+	// Another model's weights have the same keys, and must not pass for these modules' if those cannot be fetched.
+	if err := os.Remove(filepath.Join(folder, weightsFile)); err != nil && !os.IsNotExist(err) {
+		return fileError("replace", filepath.Join(folder, weightsFile), err)
+	}
+	for _, entry := range m.Fragments {
+		if path := filepath.Join(folder, entry.File); entry.Module != nil {
+			if err := os.WriteFile(path, []byte(entry.Text), 0o666); err != nil {
+				return fileError("write", path, err)
+			}
 		}
 	}
-	m.tell(folder, len(weights))
-	return nil
+	return createFile(filepath.Join(folder, manifestFile), func(w io.Writer) error {
+		encoder := json.NewEncoder(w)
+		encoder.SetEscapeHTML(false)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(m)
+	})
 }
 
 func createFile(path string, write func(io.Writer) error) error {
@@ -101,7 +118,7 @@ func whyLeftOut(label string, f *client.Fragment) string {
 }
 
 // tell says what was written and what was not.
-func (m *manifest) tell(folder string, weights int) {
+func (m *manifest) tell(folder string) {
 	modules, unsaved := 0, map[string]bool{}
 	for _, entry := range m.Fragments {
 		if entry.Module == nil {
@@ -116,5 +133,5 @@ func (m *manifest) tell(folder string, weights int) {
 			}
 		}
 	}
-	notef("%s holds %s of %s, %s and %s", folder, counted(modules, "StableHLO module"), counted(len(m.Fragments), "fragment"), counted(weights, "weight"), manifestFile)
+	notef("%s holds StableHLO for %d of %s", folder, modules, counted(len(m.Fragments), "fragment"))
 }

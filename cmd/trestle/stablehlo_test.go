@@ -38,7 +38,7 @@ func TestStableHLOComesWithItsWeights(t *testing.T) {
 	for model, kind := range map[string]string{colours: "variable", frozenColours: "constant"} {
 		path := filepath.Join(t.TempDir(), "new")
 		trestle(t, 0, "explain", model, orange, "--stablehlo", path).prints("MatMul device").
-			says("fragment 1 is left out: it runs on the host", "holds 1 StableHLO module of 2 fragments")
+			says("fragment 1 is left out: it runs on the host", "holds StableHLO for 1 of 2 fragments")
 		folder := readFolder(t, path)
 		module, kinds := folder.Fragments[0], map[string]int{}
 		for _, slot := range module.Parameters {

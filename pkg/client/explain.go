@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/report"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -34,27 +35,39 @@ func (c *Client) ExplainPasses(ctx context.Context, model string, call Call, ker
 	return &answer.Plan, nil
 }
 
-// ExplainStableHLO is Explain that also fills in the Module of each compiled fragment whose shapes are known.
-// It returns the weights that the modules take, by their keys. A variable's is the value that the model was loaded with.
-func (c *Client) ExplainStableHLO(ctx context.Context, model string, call Call) (*Plan, map[string]*tensor.Tensor, error) {
+// StableHLO is a Plan in which each compiled fragment whose shapes are known has its Module.
+type StableHLO struct {
+	*Plan
+	client  *Client
+	weights map[string]graph.Constant
+}
+
+// ExplainStableHLO is Explain that also writes the fragments for XLA.
+func (c *Client) ExplainStableHLO(ctx context.Context, model string, call Call) (*StableHLO, error) {
 	answer, err := c.explain(ctx, model, &wire.ExplainRequest{Call: *call.message(), StableHLO: true})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if answer.Export == nil {
-		return nil, nil, status.Errorf(status.Unsupported, "the deployment's clusterer is of a release that cannot write StableHLO")
+		return nil, status.Errorf(status.Unsupported, "the deployment's clusterer is of a release that cannot write StableHLO")
 	}
-	s, err := c.openStore(ctx)
+	return &StableHLO{&answer.Plan, c, answer.Export.Weights}, nil
+}
+
+// Weights returns the weights that the modules take, by their keys. A variable's is the value that the model was
+// loaded with. As Export does, it needs permission to read the uploaded files.
+func (x *StableHLO) Weights(ctx context.Context) (map[string]*tensor.Tensor, error) {
+	s, err := x.client.openStore(ctx)
 	if err != nil {
-		return nil, nil, typed(err)
+		return nil, typed(err)
 	}
 	weights := map[string]*tensor.Tensor{}
-	for key, constant := range answer.Export.Weights {
+	for key, constant := range x.weights {
 		if weights[key], err = constant.Load(ctx, s); err != nil {
-			return nil, nil, typed(err)
+			return nil, typed(err)
 		}
 	}
-	return &answer.Plan, weights, nil
+	return weights, nil
 }
 
 func (c *Client) explain(ctx context.Context, model string, asked *wire.ExplainRequest) (*wire.Explanation, error) {
