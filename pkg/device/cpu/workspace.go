@@ -1,21 +1,16 @@
 package cpu
 
 import (
-	"runtime/debug"
 	"slices"
 	"sync"
-	"time"
 
+	"github.com/trestle-ml/trestle/internal/pace"
 	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
-const (
-	// worthReturning is how many bytes a preparation must have made for its garbage to be handed back to the system.
-	worthReturning = 4 << 20
-	// returnAfter keeps that out of the way of the call that the preparation was for.
-	returnAfter = 1250 * time.Millisecond
-)
+// worthReturning is how many bytes a preparation must have made for its garbage to be handed back to the system.
+const worthReturning = 4 << 20
 
 // workspace is the memory of a preparation. None of it is zeroed. It is safe for concurrent use.
 type workspace struct {
@@ -93,8 +88,7 @@ func (w *workspace) close() {
 	for _, unused := range w.homes {
 		unused.Free()
 	}
-	// A warm executor makes too little garbage for the collector to run, and the runtime gives memory back slowly.
 	if w.made >= worthReturning {
-		time.AfterFunc(returnAfter, debug.FreeOSMemory)
+		pace.ReturnGarbage()
 	}
 }

@@ -89,11 +89,16 @@ const (
 	spinsPerYield = 1 << 13
 	// patience covers the small, serial kernels between two loops. Waking a parked helper takes about half as long.
 	patience = 200 * time.Microsecond
+	// lingering covers the gap between two calls of one caller. While a processor is idle, each goroutine that
+	// passes on the reply or the next request wakes it in vain, which costs them more than their own work.
+	lingering = 1500 * time.Microsecond
 )
 
+// serve lingers between calls only if that would have paid the last time, so occasional calls waste nothing on it.
 func (h *helper) serve(closed *atomic.Bool) {
-	for !closed.Load() {
-		if s := h.await(); s != nil {
+	for lingers := false; !closed.Load(); {
+		s, idleSince := h.await(lingers)
+		if s != nil {
 			s.team.work(&h.Worker, s.index)
 			continue
 		}
@@ -104,25 +109,30 @@ func (h *helper) serve(closed *atomic.Bool) {
 			<-h.wake
 		}
 		h.parked.Store(false)
+		lingers = time.Since(idleSince) < lingering
 	}
 }
 
-// await spins until the helper's seat has work. It returns nil if the call is over or has gone quiet.
-func (h *helper) await() *seat {
-	var since time.Time
-	for {
+// await spins until the helper's seat has work. If the call is over or has gone quiet, it returns nil and since when.
+func (h *helper) await(lingers bool) (_ *seat, since time.Time) {
+	limit := patience
+	if lingers {
+		limit = lingering
+	}
+	for ; since.IsZero() || time.Since(since) < limit; runtime.Gosched() {
 		for range spinsPerYield {
-			if s := h.seat.Load(); s == nil || s.hasWork() {
-				return s
+			if s := h.seat.Load(); s != nil && s.hasWork() {
+				return s, since
 			}
 		}
 		if since.IsZero() {
 			since = time.Now()
-		} else if time.Since(since) > patience {
-			return nil
 		}
-		runtime.Gosched()
+		if !lingers && h.seat.Load() == nil {
+			break
+		}
 	}
+	return nil, since
 }
 
 func (h *helper) signal() {

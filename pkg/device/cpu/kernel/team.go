@@ -92,7 +92,7 @@ func (t *Team) Cancelled() bool {
 // Commit makes the team deaf to its context, so that every kernel from now on is finished.
 func (t *Team) Commit() { t.done = nil }
 
-// Leave gives the team's threads back. Its helpers park at once, and so leave the processors to whoever sends the reply.
+// Leave gives the team's threads back.
 func (t *Team) Leave() {
 	t.dismiss(0)
 	t.worker.trim()
