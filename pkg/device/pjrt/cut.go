@@ -21,16 +21,12 @@ type cutter struct {
 
 func newCutter(main *hlo.Block) *cutter {
 	c := &cutter{slots: map[*hlo.Value]int{}, results: map[*hlo.Value][]*hlo.Value{}}
-	c.noteResults(main)
-	return c
-}
-
-func (c *cutter) noteResults(block *hlo.Block) {
-	block.Walk(func(v *hlo.Value) {
+	main.Walk(func(v *hlo.Value) {
 		if v.Op == hlo.Result {
 			c.results[v.Operands[0]] = append(c.results[v.Operands[0]], v)
 		}
 	})
+	return c
 }
 
 func (c *cutter) slotsOf(values ...*hlo.Value) []int {
@@ -97,9 +93,11 @@ func (c *cutter) drive(v *hlo.Value) step {
 		return d.askHost
 	}
 	if v.Op == hlo.While && !slices.ContainsFunc(v.Regions, func(b *hlo.Block) bool { return slices.ContainsFunc(b.Values, isDriven) }) {
-		leg := legOf(v)
-		c.noteResults(&hlo.Block{Values: leg.Values[len(leg.Values)-len(leg.Results):]})
-		return (&relay{driven: d, leg: c.region(leg)}).run
+		block := legOf(v)
+		c.results[block.Values[0]] = block.Results
+		leg := &region{params: c.slotsOf(block.Params...), results: c.slotsOf(block.Results...)}
+		leg.steps = []step{c.module(block.Values).launch}
+		return (&relay{driven: d, leg: leg}).run
 	}
 	for _, block := range v.Regions {
 		d.regions = append(d.regions, c.region(block))
@@ -111,7 +109,7 @@ func (c *cutter) drive(v *hlo.Value) step {
 }
 
 // legOf returns a block that makes some of a loop's rounds. It takes the carried values and the most rounds to make,
-// and ends with a Result for each of the carried values and for the rounds that it did not need.
+// and gives the carried values and the rounds that it did not need. Its first instruction is the loop.
 func legOf(loop *hlo.Value) *hlo.Block {
 	b, counter := hlo.NewBuilder(), hlo.Type{DType: tensor.Int64}
 	b.Origin = loop.Origin
