@@ -155,7 +155,7 @@ func ToSlice[T Element](t *Tensor) ([]T, error) {
 		return nil, status.Invalidf("the tensor holds %v, not %v", t.dtype, want)
 	}
 	if t.dtype == String {
-		return any(t.strings).([]T), nil
+		return *any(&t.strings).(*[]T), nil // a pointer in an interface allocates nothing
 	}
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(t.bytes))), t.Len()), nil
 }

@@ -10,9 +10,6 @@ import (
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
-// kernelsVariable names the target to use in place of the best.
-const kernelsVariable = "TRESTLE_KERNELS"
-
 const defaultCallBytes = 16 << 30
 
 // Config sets a device up. The zero Config suits most uses.
@@ -28,8 +25,8 @@ type Config struct {
 
 // Target returns the target of a device made with the zero Config.
 func Target() string {
-	if os.Getenv(kernelsVariable) == targetGo {
-		return targetGo
+	if os.Getenv(kernel.TargetVariable) == kernel.TargetGo {
+		return kernel.TargetGo
 	}
 	return bestTarget()
 }
@@ -38,7 +35,7 @@ func bestTarget() string {
 	if isa := vector.Host(); isa != nil {
 		return isa.Name
 	}
-	return targetGo
+	return kernel.TargetGo
 }
 
 // processor is the device.
@@ -52,10 +49,10 @@ type processor struct {
 
 // New starts a device.
 func New(config Config) (device.Device, error) {
-	target := cmp.Or(config.Kernels, os.Getenv(kernelsVariable), bestTarget())
-	if target != targetGo && target != bestTarget() {
+	target := cmp.Or(config.Kernels, os.Getenv(kernel.TargetVariable), bestTarget())
+	if target != kernel.TargetGo && target != bestTarget() {
 		return nil, status.Invalidf("kernels %q cannot run here: the best that can are %q", target, bestTarget()).
-			WithHint("unset %s, or set it to %q", kernelsVariable, targetGo)
+			WithHint("unset %s, or set it to %q", kernel.TargetVariable, kernel.TargetGo)
 	}
 	if config.Threads < 0 || config.MaxCallBytes < 0 {
 		return nil, status.Invalidf("Threads and MaxCallBytes must not be negative, got %d and %d", config.Threads, config.MaxCallBytes)

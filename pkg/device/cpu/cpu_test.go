@@ -13,6 +13,7 @@ import (
 	"github.com/trestle-ml/trestle/internal/codec"
 	"github.com/trestle-ml/trestle/internal/hlotest"
 	"github.com/trestle-ml/trestle/pkg/device"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel/kerneltest"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/lower/schedule"
@@ -181,11 +182,11 @@ func TestLoadRefusesWhatCannotRun(t *testing.T) {
 }
 
 func TestTheEnvironmentChoosesKernels(t *testing.T) {
-	t.Setenv(kernelsVariable, "go")
+	t.Setenv(kernel.TargetVariable, "go")
 	if got := newDevice(t, Config{}).Target(); got != "go" || Target() != "go" {
 		t.Errorf("got targets %q and %q, want go", got, Target())
 	}
-	t.Setenv(kernelsVariable, "abacus")
+	t.Setenv(kernel.TargetVariable, "abacus")
 	if _, err := New(Config{}); status.CodeOf(err) != status.InvalidArgument {
 		t.Errorf("got %v, want an invalid argument", err)
 	}
@@ -210,7 +211,7 @@ func TestProfileNamesEachKernel(t *testing.T) {
 func FuzzForgedProgram(f *testing.F) {
 	random := rand.New(rand.NewPCG(2, 2))
 	for seed := range 20 {
-		encoded := must(codec.Marshal(must(schedule.Program(hlotest.Module(seed), targetGo))))
+		encoded := must(codec.Marshal(must(schedule.Program(hlotest.Module(seed), kernel.TargetGo))))
 		for range 20 {
 			forged := append([]byte{}, encoded...)
 			forged[random.IntN(len(forged))] = byte(random.IntN(70))

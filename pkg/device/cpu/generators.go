@@ -11,9 +11,6 @@ import (
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 )
 
-// targetGo is the target that has only Go loops. The others are named after their instruction sets.
-const targetGo = "go"
-
 // newGenerators returns, for one program, the generators that are offered each instruction in turn.
 // Go loops run whatever they all decline.
 func newGenerators(target string) []kernel.Generator {

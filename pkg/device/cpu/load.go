@@ -61,7 +61,7 @@ type step struct {
 }
 
 func (d *processor) Load(program *hlo.Program) (_ device.Executable, err error) {
-	if program.Target != d.target && program.Target != targetGo {
+	if program.Target != d.target && program.Target != kernel.TargetGo {
 		return nil, status.Invalidf("a program for target %q cannot run on a device with %q kernels", program.Target, d.target)
 	}
 	if err := program.Verify(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -29,13 +30,56 @@ func comparisonDefs() []op.Def {
 
 func equality(name string, direction hlo.Direction) op.Def {
 	signature := name + "(x: T, y: T) -> (z: bool) {T: type, incompatible_shape_error: bool = true}"
-	return emit.Def(signature, func(c *op.Lowering) (*hlo.Value, error) {
+	def := emit.Def(signature, func(c *op.Lowering) (*hlo.Value, error) {
 		x, y := c.In[0], c.In[1]
 		if _, compatible := hlo.BroadcastShapes(x.Shape, y.Shape); !compatible && !c.Bool("incompatible_shape_error") {
 			return c.B.Constant(tensor.Scalar(direction == hlo.NE)), nil
 		}
 		return x.Compare(direction, y), nil
 	})
+	def.Kernel = func(k *op.Call) ([]*tensor.Tensor, error) {
+		shape, steps := inStep(k.In)
+		if steps == nil || k.InTypes[0] != tensor.String {
+			return k.Evaluate()
+		}
+		x, y, results := tensor.Data[string](k.In[0]), tensor.Data[string](k.In[1]), make([]bool, shape.Size())
+		for i := range results {
+			results[i] = (x[i*steps[0]] == y[i*steps[1]]) == (direction == hlo.EQ)
+		}
+		return op.One(dense.Of(results, shape...))
+	}
+	return def
+}
+
+// inStep finds the usual case of an op on strings, which is spared the evaluator: inputs of one shape, with a step
+// of 1, and scalars, with a step of 0. It returns no steps for any other.
+func inStep(inputs []*tensor.Tensor) (shape tensor.Shape, steps []int) {
+	for _, input := range inputs {
+		if len(shape) == 0 {
+			shape = input.Shape()
+		} else if input.Rank() > 0 && !input.Shape().Equal(shape) {
+			return nil, nil
+		}
+		steps = append(steps, min(input.Rank(), 1))
+	}
+	return shape, steps
+}
+
+func selectStrings(k *op.Call) ([]*tensor.Tensor, error) {
+	shape, steps := inStep(k.In)
+	if steps == nil || k.OutTypes[0] != tensor.String {
+		return k.Evaluate()
+	}
+	conditions, results := tensor.Data[bool](k.In[0]), make([]string, shape.Size())
+	onTrue, onFalse := tensor.Data[string](k.In[1]), tensor.Data[string](k.In[2])
+	for i := range results {
+		if conditions[i*steps[0]] {
+			results[i] = onTrue[i*steps[1]]
+		} else {
+			results[i] = onFalse[i*steps[2]]
+		}
+	}
+	return op.One(dense.Of(results, shape...))
 }
 
 func ordering(name string, direction hlo.Direction) op.Def {
@@ -60,7 +104,10 @@ func selectionDefs() []op.Def {
 	const selectSignature = "(condition: bool, t: T, e: T) -> (output: T) {T: type}"
 	return []op.Def{
 		emit.Def("Select"+selectSignature, selectRows),
-		emit.Def("SelectV2"+selectSignature, func(c *op.Lowering) (*hlo.Value, error) { return c.In[0].Select(c.In[1], c.In[2]), nil }),
+		{
+			Signature: "SelectV2" + selectSignature, Kernel: selectStrings,
+			Lower: func(c *op.Lowering) ([]*hlo.Value, error) { return op.One(c.In[0].Select(c.In[1], c.In[2])) },
+		},
 		emit.Def("ClipByValue(t: T, clip_value_min: T, clip_value_max: T) -> (output: T) {T: numbers}", clip),
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/indexing"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
@@ -87,7 +88,7 @@ func stridedSliceUpdate(c *op.Lowering) (*hlo.Value, error) {
 }
 
 func gatherDefs() []op.Def {
-	return []op.Def{
+	defs := []op.Def{
 		emit.Def("Gather(params: Tparams, indices: Tindices) -> (output: Tparams) {Tparams: type, Tindices: indices}",
 			func(c *op.Lowering) (*hlo.Value, error) { return indexing.Gather(c.In[0], c.In[1], 0, 0) }),
 		emit.Def("GatherV2(params: Tparams, indices: Tindices, axis: Taxis) -> (output: Tparams) "+
@@ -98,6 +99,43 @@ func gatherDefs() []op.Def {
 		emit.Def("GatherNd(params: Tparams, indices: Tindices) -> (output: Tparams) {Tparams: type, Tindices: int16|indices, "+indexing.PolicyAttr+"}",
 			func(c *op.Lowering) (*hlo.Value, error) { return indexing.GatherNd(c, c.In[0], c.In[1]) }),
 	}
+	for i := range defs {
+		defs[i].Kernel = gatherRows
+	}
+	return defs
+}
+
+// gatherRows is a short cut for the usual gather on the host, of strings by valid indices into their first
+// dimensions. The lowering does all others, and words the errors.
+func gatherRows(k *op.Call) ([]*tensor.Tensor, error) {
+	params, picks, depth := k.In[0], k.In[1].Shape(), 1
+	if k.Op.Name == "GatherNd" {
+		if len(picks) == 0 {
+			return k.Evaluate()
+		}
+		picks, depth = picks[:len(picks)-1], picks[len(picks)-1]
+	}
+	alongFirst := len(k.In) == 2 || k.Int("batch_dims") == 0 && k.In[2].Rank() == 0 && k.In[2].Ints()[0] == 0
+	if !alongFirst || depth == 0 || depth > params.Rank() {
+		return k.Evaluate()
+	}
+	coordinates := k.In[1].Ints()
+	rows := coordinates[:picks.Size()]
+	for i := range rows {
+		row := 0
+		for axis, index := range coordinates[i*depth:][:depth] {
+			if index < 0 || index >= params.Shape()[axis] {
+				return k.Evaluate()
+			}
+			row = row*params.Shape()[axis] + index
+		}
+		rows[i] = row
+	}
+	result, err := op.NewTensor(params.DType(), slices.Concat(picks, params.Shape()[depth:])...)
+	if err == nil {
+		dense.Pick(result, params, rows, params.Shape()[depth:].Size())
+	}
+	return []*tensor.Tensor{result}, err
 }
 
 func scatterDefs() []op.Def {

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -35,15 +36,18 @@ func partition(k *op.Call) ([]*tensor.Tensor, error) {
 		}
 		sizes[id]++
 	}
-	row, parts := data.Shape()[ids.Rank():], make([]*tensor.Tensor, len(sizes))
+	// The parts are views of one tensor.
+	row, parts, next := data.Shape()[ids.Rank():], make([]*tensor.Tensor, len(sizes)), make([]int, len(sizes)+1)
+	all := tensor.New(data.DType(), data.Shape())
 	for id, size := range sizes {
-		parts[id] = tensor.New(data.DType(), append(tensor.Shape{size}, row...))
+		parts[id], next[id+1] = all.View(next[id]*row.Size(), dense.Rows(size, row)), next[id]+size
 	}
-	filled, width := make([]int, len(sizes)), row.Size()
-	for i, id := range tensor.Data[int32](ids) {
-		tensor.Copy(parts[id], filled[id], data, i*width, width)
-		filled[id] += width
+	places := ids.Ints()
+	for i, id := range places {
+		places[i] = next[id]
+		next[id]++
 	}
+	dense.Place(all, data, places, row.Size())
 	return parts, nil
 }
 
@@ -93,9 +97,7 @@ func runStitch(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	merged, width := tensor.New(k.OutTypes[0], shape), shape[1:].Size()
 	for i, rows := range data {
-		for from, to := range tensor.Data[int32](indices[i]) {
-			tensor.Copy(merged, int(to)*width, rows, from*width, width)
-		}
+		dense.Place(merged, rows, indices[i].Ints(), width)
 	}
 	return op.One(merged)
 }

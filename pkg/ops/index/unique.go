@@ -2,7 +2,10 @@ package index
 
 import (
 	"encoding/binary"
+	"hash/maphash"
+	"math/bits"
 
+	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -32,29 +35,48 @@ type grouping struct {
 }
 
 // group relies on Go's equality, under which the zeros are the same and every NaN differs, as in TensorFlow.
-func group[T comparable](values []T) grouping {
-	g, seen := grouping{groups: make([]int, len(values))}, map[T]int{}
+// Its table never grows and holds only group numbers, which makes it several times as fast as a map.
+func group[T comparable](values []T, hash func(T) uint64) grouping {
+	g, unused := grouping{groups: make([]int, len(values))}, bits.LeadingZeros64(uint64(len(values)+len(values)/2+1))
+	table := make([]uint32, 1<<(64-unused)) // one more than a group's number, or 0
 	for i, value := range values {
-		number, found := seen[value]
-		if !found {
-			number = len(g.firsts)
-			seen[value], g.firsts = number, append(g.firsts, i)
+		at := int(hash(value) >> unused)
+		for table[at] != 0 && values[g.firsts[table[at]-1]] != value {
+			at = (at + 1) & (len(table) - 1)
 		}
-		g.groups[i] = number
+		if table[at] == 0 {
+			g.firsts = append(g.firsts, i)
+			table[at] = uint32(len(g.firsts))
+		}
+		g.groups[i] = int(table[at] - 1)
 	}
 	return g
+}
+
+// The hashes are seeded, so that a caller cannot choose values that collide.
+var (
+	hashSeed   = maphash.MakeSeed()
+	hashFactor = maphash.String(hashSeed, "") | 1
+)
+
+func hashAny[T comparable](value T) uint64 { return maphash.Comparable(hashSeed, value) }
+
+func hashInteger(value int64) uint64 {
+	const golden = 0x9e3779b97f4a7c15
+	high, low := bits.Mul64(uint64(value), hashFactor)
+	return (high ^ low) * golden
 }
 
 func groupElements(x *tensor.Tensor) grouping {
 	switch dtype := x.DType(); {
 	case dtype == tensor.String:
-		return group(tensor.Data[string](x))
+		return group(tensor.Data[string](x), hashAny)
 	case dtype.IsComplex():
-		return group(x.Complex128s())
+		return group(x.Complex128s(), hashAny)
 	case dtype.IsFloat():
-		return group(x.Float64s())
+		return group(x.Float64s(), hashAny)
 	default:
-		return group(x.Int64s())
+		return group(dense.As[int64](x), hashInteger)
 	}
 }
 
@@ -75,7 +97,7 @@ func groupSlices(x *tensor.Tensor, axis int) grouping {
 		}
 		keys[i] = string(key)
 	}
-	return group(keys)
+	return group(keys, hashAny)
 }
 
 // take returns the slices of x at the given positions along an axis.
@@ -84,11 +106,8 @@ func take(x *tensor.Tensor, axis int, positions []int) *tensor.Tensor {
 	length, inner := shape[axis], shape[axis+1:].Size()
 	shape[axis] = len(positions)
 	result := tensor.New(x.DType(), shape)
-	for to, from, size := 0, 0, result.Len(); to < size; from += length * inner {
-		for _, position := range positions {
-			tensor.Copy(result, to, x, from+position*inner, inner)
-			to += inner
-		}
+	for outer := 0; outer*len(positions)*inner < result.Len(); outer++ {
+		dense.Pick(result.View(outer*len(positions)*inner, shape[axis:]), x.View(outer*length*inner, x.Shape()[axis:]), positions, inner)
 	}
 	return result
 }

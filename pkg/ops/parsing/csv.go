@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/numtext"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -35,17 +36,19 @@ func decodeCSV(k *op.Call) ([]*tensor.Tensor, error) {
 		}
 		outputs[i] = tensor.New(fallback.DType(), k.In[0].Shape())
 	}
-	var fields []string
-	for row, line := range tensor.Data[string](k.In[0]) {
-		var err error
-		if fields, err = d.split(fields[:0], line); err == nil {
-			err = storeFields(k, outputs, row, fields)
+	lines := tensor.Data[string](k.In[0])
+	return outputs, parallel.For(k.Context, len(lines), len(outputs)*numtext.Cycles, func(start, end int) (err error) {
+		var fields []string
+		for row := start; row < end; row++ {
+			if fields, err = d.split(fields[:0], lines[row]); err == nil {
+				err = storeFields(k, outputs, row, fields)
+			}
+			if err != nil {
+				return fmt.Errorf("record %d: %w", row, err)
+			}
 		}
-		if err != nil {
-			return nil, fmt.Errorf("record %d: %w", row, err)
-		}
-	}
-	return outputs, nil
+		return nil
+	})
 }
 
 func storeFields(k *op.Call, outputs []*tensor.Tensor, row int, fields []string) error {
@@ -72,7 +75,10 @@ func storeFields(k *op.Call, outputs []*tensor.Tensor, row int, fields []string)
 func (d dialect) split(fields []string, line string) ([]string, error) {
 	endsEmpty := strings.HasSuffix(line, d.delimiter)
 	for column := 0; len(d.selected) == 0 || len(fields) < len(d.selected); column++ {
-		if line = strings.TrimLeft(line, "\r\n"); line == "" {
+		for line != "" && isBreak(line[0]) {
+			line = line[1:]
+		}
+		if line == "" {
 			if !endsEmpty {
 				break
 			}
@@ -89,12 +95,16 @@ func (d dialect) split(fields []string, line string) ([]string, error) {
 	return fields, nil
 }
 
+func isBreak(c byte) bool { return c == '\r' || c == '\n' }
+
 // cut returns the first field and what follows its delimiter.
 func (d dialect) cut(line string) (field, rest string, err error) {
 	if !d.quotes || !strings.HasPrefix(line, `"`) {
 		field, rest, _ = strings.Cut(line, d.delimiter)
-		if strings.ContainsAny(field, "\r\n") || d.quotes && strings.Contains(field, `"`) {
-			return "", "", status.Invalidf("%.100q holds a quote or a line break, so it must be quoted", field)
+		for i := range len(field) {
+			if isBreak(field[i]) || d.quotes && field[i] == '"' {
+				return "", "", status.Invalidf("%.100q holds a quote or a line break, so it must be quoted", field)
+			}
 		}
 		return field, rest, nil
 	}

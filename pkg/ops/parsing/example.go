@@ -93,13 +93,13 @@ func (r request) columns(kind string) ([]*column, error) {
 	}
 	columns := make([]*column, len(keys))
 	for i, key := range keys {
-		columns[i] = newColumn(key, types[i])
+		columns[i] = newColumn(key, types[i], r.In[0].Len())
 	}
 	return columns, nil
 }
 
 // A featureReader fills the column of the i-th feature of its kind, and emits its outputs.
-type featureReader func(r request, records []record, i int, c *column) error
+type featureReader func(r request, encoded features, i int, c *column) error
 
 var featureKinds = [...]string{"sparse", "dense", "ragged"}
 
@@ -109,7 +109,7 @@ func (r request) parse(field protowire.Number, readers ...featureReader) error {
 	if slices.Sort(keys); r.prefix == "" && len(slices.Compact(keys)) < len(keys) {
 		keys = nil // TensorFlow cannot index a key that is asked for twice, and then finds no feature at all
 	}
-	records, err := readRecords(r.In[0], field, keys)
+	found, err := findFeatures(r.Context, r.In[0], field, keys)
 	if err != nil {
 		return err
 	}
@@ -119,7 +119,11 @@ func (r request) parse(field protowire.Number, readers ...featureReader) error {
 			return err
 		}
 		for i, c := range columns {
-			if err := read(r, records, i, c); err != nil {
+			encoded := found[c.key]
+			if encoded == nil {
+				encoded = make(features, r.In[0].Len())
+			}
+			if err := read(r, encoded, i, c); err != nil {
 				return err
 			}
 		}
@@ -185,17 +189,17 @@ func parseExample(k *op.Call) ([]*tensor.Tensor, error) {
 	return r.results()
 }
 
-func (c *column) addAll(records []record) error {
-	for i, record := range records {
-		if err := c.add(record[c.key]); err != nil {
+func (c *column) addAll(encoded features) error {
+	for i, feature := range encoded {
+		if err := c.add(feature); err != nil {
 			return c.blame(i, err)
 		}
 	}
 	return nil
 }
 
-func readSparse(r request, records []record, _ int, c *column) error {
-	if err := c.addAll(records); err != nil {
+func readSparse(r request, encoded features, _ int, c *column) error {
+	if err := c.addAll(encoded); err != nil {
 		return err
 	}
 	indices, shape := dense.Coordinates(c.splits)
@@ -203,8 +207,8 @@ func readSparse(r request, records []record, _ int, c *column) error {
 	return nil
 }
 
-func readRagged(r request, records []record, _ int, c *column) error {
-	err := c.addAll(records)
+func readRagged(r request, encoded features, _ int, c *column) error {
+	err := c.addAll(encoded)
 	r.emit("ragged_values", c.values())
 	r.emitSplits("ragged_row_splits", c.splits)
 	return err
@@ -223,16 +227,16 @@ func (r request) denseShape(i int, c *column) (tensor.Shape, error) {
 	return shape, tensor.CheckSize(c.dtype, shape)
 }
 
-func readDense(r request, records []record, i int, c *column) error {
+func readDense(r request, encoded features, i int, c *column) error {
 	shape, err := r.denseShape(i, c)
-	if err := cmp.Or(err, c.addAll(records)); err != nil {
+	if err := cmp.Or(err, c.addAll(encoded)); err != nil {
 		return err
 	}
 	fallback := r.List(r.prefix + "dense_defaults")[i]
 	if len(shape) > 0 && shape[0] < 0 {
 		shape, err = c.variableShape(shape[1:], fallback)
 	} else {
-		err = c.checkFixed(records, shape, fallback)
+		err = c.checkFixed(encoded, shape, fallback)
 	}
 	if err != nil {
 		return err
@@ -244,12 +248,12 @@ func readDense(r request, records []record, i int, c *column) error {
 	return err
 }
 
-func (c *column) checkFixed(records []record, shape tensor.Shape, fallback *tensor.Tensor) error {
+func (c *column) checkFixed(encoded features, shape tensor.Shape, fallback *tensor.Tensor) error {
 	if fallback.Len() > 0 && !fallback.Shape().Equal(shape) {
 		return status.Invalidf("the default of feature %q must have shape %v, got %v", c.key, shape, fallback.Shape())
 	}
-	for i, record := range records {
-		switch present := len(record[c.key]) > 0; {
+	for i, feature := range encoded {
+		switch present := len(feature) > 0; {
 		case !present && fallback.Len() == 0:
 			return c.blame(i, status.Invalidf("it is missing, and has no default"))
 		case present && c.length(i) != shape.Size():

@@ -1,15 +1,17 @@
 package parsing
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"math"
 	"slices"
+	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
-	"github.com/trestle-ml/trestle/pkg/ops/op"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -32,24 +34,37 @@ func errMalformed() error { return status.Invalidf("the bytes are not a valid pr
 // eachField visits a message's fields. Data is the content of a delimited field, and the encoding of any other.
 func eachField(message []byte, visit func(number protowire.Number, wire protowire.Type, data []byte) error) error {
 	for len(message) > 0 {
-		number, wire, tagSize := protowire.ConsumeTag(message)
-		if tagSize < 0 {
+		var number protowire.Number
+		var wire protowire.Type
+		var data []byte
+		// Most fields are delimited, with one byte for the tag and one for the length.
+		if tag := message[0]; tag&0x87 == byte(protowire.BytesType) && tag>>3 > 0 && len(message) > 1 && int(message[1]) <= min(len(message)-2, 0x7f) {
+			end := 2 + int(message[1])
+			number, wire, data, message = protowire.Number(tag>>3), protowire.BytesType, message[2:end], message[end:]
+		} else if number, wire, data, message = cutField(message); number == 0 {
 			return errMalformed()
-		}
-		size := protowire.ConsumeFieldValue(number, wire, message[tagSize:])
-		if size < 0 {
-			return errMalformed()
-		}
-		data := message[tagSize:][:size]
-		if wire == protowire.BytesType {
-			data, _ = protowire.ConsumeBytes(data)
 		}
 		if err := visit(number, wire, data); err != nil {
 			return err
 		}
-		message = message[tagSize+size:]
 	}
 	return nil
+}
+
+// cutField returns the first field of a message and the rest, or the number 0 if it is malformed.
+func cutField(message []byte) (number protowire.Number, wire protowire.Type, data, rest []byte) {
+	number, wire, tagSize := protowire.ConsumeTag(message)
+	if tagSize < 0 {
+		return 0, 0, nil, nil
+	}
+	size := protowire.ConsumeFieldValue(number, wire, message[tagSize:])
+	if size < 0 {
+		return 0, 0, nil, nil
+	}
+	if data = message[tagSize:][:size]; wire == protowire.BytesType {
+		data, _ = protowire.ConsumeBytes(data)
+	}
+	return number, wire, data, message[tagSize+size:]
 }
 
 // eachMessage visits the delimited fields of one number.
@@ -62,41 +77,52 @@ func eachMessage(message []byte, wanted protowire.Number, visit func(data []byte
 	})
 }
 
-// record holds the encoded value of each wanted key of one example, and nil where there is none.
-type record map[string][]byte
+// features holds the encoded value of one key in each example, and nil where there is none.
+type features [][]byte
 
-// readRecords finds the wanted keys in one of the maps of each example. The last entry of a key wins.
-func readRecords(examples *tensor.Tensor, field protowire.Number, keys []string) ([]record, error) {
+// findFeatures finds the wanted keys in one of the maps of each example. The last entry of a key wins.
+func findFeatures(ctx context.Context, examples *tensor.Tensor, field protowire.Number, keys []string) (map[string]features, error) {
+	const keyCycles = 128
 	if examples.Rank() > 1 {
 		return nil, status.Invalidf("the serialised examples must be a scalar or a vector, got shape %v", examples.Shape())
 	}
-	wanted := make(map[string]string, len(keys)) // each to itself, so that storing a key allocates nothing
+	texts, found := tensor.Data[string](examples), make(map[string]features, len(keys))
 	for _, key := range keys {
-		wanted[key] = key
+		found[key] = make(features, len(texts))
 	}
-	records := make([]record, examples.Len())
-	for i, example := range tensor.Data[string](examples) {
-		records[i] = make(record, len(keys))
-		err := eachMessage([]byte(example), field, func(entries []byte) error {
-			return eachMessage(entries, itemField, func(entry []byte) error {
-				parts := [...][]byte{keyField: nil, valueField: {}}
-				err := eachField(entry, func(number protowire.Number, _ protowire.Type, data []byte) error {
-					if number <= valueField {
-						parts[number] = data
+	return found, parallel.For(ctx, len(texts), keyCycles*(len(keys)+1), func(start, end int) error {
+		for i := start; i < end; i++ {
+			// Nothing writes to these bytes, so strings can be parts of them.
+			err := eachMessage(unsafe.Slice(unsafe.StringData(texts[i]), len(texts[i])), field, func(entries []byte) error {
+				return eachMessage(entries, itemField, func(entry []byte) error {
+					key, value, err := readEntry(entry)
+					if wanted := found[string(key)]; wanted != nil {
+						wanted[i] = value
 					}
-					return nil
+					return err
 				})
-				if key, isWanted := wanted[string(parts[keyField])]; isWanted {
-					records[i][key] = parts[valueField]
-				}
-				return err
 			})
-		})
-		if err != nil {
-			return nil, fmt.Errorf("example %d: %w", i, err)
+			if err != nil {
+				return fmt.Errorf("example %d: %w", i, err)
+			}
 		}
-	}
-	return records, nil
+		return nil
+	})
+}
+
+// readEntry returns the parts of an entry of a map. The value is not nil.
+func readEntry(entry []byte) (key, value []byte, err error) {
+	value = entry[:0]
+	err = eachField(entry, func(number protowire.Number, _ protowire.Type, data []byte) error {
+		switch number {
+		case keyField:
+			key = data
+		case valueField:
+			value = data
+		}
+		return nil
+	})
+	return key, value, err
 }
 
 // column gathers the values of one key, a row for each feature that is added.
@@ -109,8 +135,18 @@ type column struct {
 	splits  []int
 }
 
-func newColumn(key string, dtype tensor.DType) *column {
-	return &column{key: key, dtype: dtype, splits: []int{0}}
+// newColumn makes room for one value in each of some rows.
+func newColumn(key string, dtype tensor.DType, rows int) *column {
+	c := &column{key: key, dtype: dtype, splits: make([]int, 1, rows+1)}
+	switch dtype {
+	case tensor.String:
+		c.strings = make([]string, 0, rows)
+	case tensor.Float32:
+		c.floats = make([]float32, 0, rows)
+	default:
+		c.ints = make([]int64, 0, rows)
+	}
+	return c
 }
 
 func (c *column) values() *tensor.Tensor {
@@ -149,7 +185,7 @@ func (c *column) addValues(number protowire.Number, wire protowire.Type, data []
 	switch {
 	case number != itemField:
 	case c.dtype == tensor.String && delimited:
-		c.strings = append(c.strings, string(data))
+		c.strings = append(c.strings, unsafe.String(unsafe.SliceData(data), len(data)))
 	case c.dtype == tensor.Float32 && (delimited || wire == protowire.Fixed32Type) && len(data)%4 == 0:
 		for c.floats = slices.Grow(c.floats, len(data)/4); len(data) > 0; data = data[4:] {
 			c.floats = append(c.floats, math.Float32frombits(binary.LittleEndian.Uint32(data)))
@@ -175,12 +211,15 @@ func (c *column) blame(example int, err error) error {
 
 // padded returns the rows, each filled out to the given shape.
 func (c *column) padded(splits []int, shape tensor.Shape, padding *tensor.Tensor) (*tensor.Tensor, error) {
-	result, err := op.NewTensor(c.dtype, dense.Rows(len(splits)-1, shape)...)
-	if err != nil {
+	values, whole := c.values(), dense.Rows(len(splits)-1, shape)
+	if err := tensor.CheckSize(c.dtype, whole); err != nil {
 		return nil, err
 	}
+	if values.Len() == whole.Size() {
+		return values.View(0, whole), nil
+	}
+	result := tensor.New(c.dtype, whole)
 	dense.Fill(result, padding)
-	values := c.values()
 	for row, start := range splits[:len(splits)-1] {
 		tensor.Copy(result, row*shape.Size(), values, start, splits[row+1]-start)
 	}

@@ -14,11 +14,11 @@ func FuzzExample(f *testing.F) {
 		f.Add("\x0a" + string(rune(len(features))) + features)
 	}
 	f.Fuzz(func(t *testing.T, example string) {
-		records, unreadable := readRecords(tensor.Vector(example), 1, []string{"k"})
+		found, unreadable := findFeatures(t.Context(), tensor.Vector(example), 1, []string{"k"})
 		for _, dtype := range []tensor.DType{tensor.String, tensor.Float32, tensor.Int64} {
-			c, err := newColumn("k", dtype), unreadable
+			c, err := newColumn("k", dtype, 1), unreadable
 			if err == nil {
-				err = c.addAll(records)
+				err = c.addAll(found["k"])
 			}
 			if err != nil && status.CodeOf(err) != status.InvalidArgument {
 				t.Fatal(err)

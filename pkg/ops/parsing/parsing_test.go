@@ -25,9 +25,9 @@ func TestDamagedExamplesAreReadOrRefused(t *testing.T) {
 	entry := appendMessage(appendMessage(nil, keyField, []byte("k")), valueField, appendMessage(nil, 3, list))
 	original := appendMessage(nil, featuresField, appendMessage(nil, itemField, entry))
 	read := func(example []byte) ([]int64, error) {
-		records, err := readRecords(tensor.Scalar(string(example)), featuresField, []string{"k"})
-		c := newColumn("k", tensor.Int64)
-		err = cmp.Or(err, c.addAll(records))
+		found, err := findFeatures(t.Context(), tensor.Scalar(string(example)), featuresField, []string{"k"})
+		c := newColumn("k", tensor.Int64, 1)
+		err = cmp.Or(err, c.addAll(found["k"]))
 		return c.ints, err
 	}
 	if got, err := read(original); err != nil || !slices.Equal(got, []int64{1, -2, 300}) {

@@ -60,10 +60,10 @@ func parseSequence(k *op.Call) ([]*tensor.Tensor, error) {
 }
 
 // addSteps adds a row for each step of each example's list, and returns where each example's steps start.
-func (c *column) addSteps(records []record) ([]int, error) {
-	steps := make([]int, len(records)+1)
-	for i, record := range records {
-		if err := eachMessage(record[c.key], itemField, c.add); err != nil {
+func (c *column) addSteps(encoded features) ([]int, error) {
+	steps := make([]int, len(encoded)+1)
+	for i, feature := range encoded {
+		if err := eachMessage(feature, itemField, c.add); err != nil {
 			return nil, c.blame(i, err)
 		}
 		steps[i+1] = c.rows()
@@ -71,25 +71,25 @@ func (c *column) addSteps(records []record) ([]int, error) {
 	return steps, nil
 }
 
-func readSparseList(r request, records []record, _ int, c *column) error {
-	steps, err := c.addSteps(records)
+func readSparseList(r request, encoded features, _ int, c *column) error {
+	steps, err := c.addSteps(encoded)
 	if err != nil {
 		return err
 	}
 	var indices []int64
-	for example := range records {
+	for example := range encoded {
 		for step := range steps[example+1] - steps[example] {
 			for i := range c.length(steps[example] + step) {
 				indices = append(indices, int64(example), int64(step), int64(i))
 			}
 		}
 	}
-	r.emitSparse(dense.Of(indices, len(indices)/3, 3), c.values(), dense.Ints(tensor.Int64, []int{len(records), longest(steps), longest(c.splits)}))
+	r.emitSparse(dense.Of(indices, len(indices)/3, 3), c.values(), dense.Ints(tensor.Int64, []int{len(encoded), longest(steps), longest(c.splits)}))
 	return nil
 }
 
-func readRaggedList(r request, records []record, _ int, c *column) error {
-	steps, err := c.addSteps(records)
+func readRaggedList(r request, encoded features, _ int, c *column) error {
+	steps, err := c.addSteps(encoded)
 	r.emit("ragged_values", c.values())
 	r.emitSplits("ragged_outer_splits", steps)
 	r.emit("ragged_inner_splits", dense.Ints(tensor.Int64, c.splits))
@@ -106,15 +106,15 @@ func (r request) mayBeMissing(i int, key string) bool {
 	return slices.Contains(r.keys(name), key)
 }
 
-func readDenseList(r request, records []record, i int, c *column) error {
+func readDenseList(r request, encoded features, i int, c *column) error {
 	shape, shapeErr := r.denseShape(i, c)
-	steps, err := c.addSteps(records)
+	steps, err := c.addSteps(encoded)
 	if err := cmp.Or(shapeErr, err); err != nil {
 		return err
 	}
-	lengths, starts := make([]int64, len(records)), make([]int, len(steps))
-	for example, record := range records {
-		if record[c.key] == nil && !r.mayBeMissing(i, c.key) {
+	lengths, starts := make([]int64, len(encoded)), make([]int, len(steps))
+	for example, feature := range encoded {
+		if feature == nil && !r.mayBeMissing(i, c.key) {
 			return c.blame(example, status.Invalidf("the list is missing"))
 		}
 		for row := steps[example]; row < steps[example+1]; row++ {

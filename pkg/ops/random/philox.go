@@ -63,26 +63,34 @@ func (s *stream) uint32() uint32 {
 	return s.words[3-s.left]
 }
 
-func (s *stream) uint64() uint64 { return join(s.uint32(), s.uint32()) }
-
 // fraction makes a uniform number from 0 up to 1 of a word's lowest bits, at most 23 of them.
 func fraction(word uint32, width uint) float32 {
-	return math.Float32frombits(0x3f800000|word<<(32-width)>>9) - 1
+	return math.Float32frombits(0x3f800000|word<<((32-width)%32)>>9) - 1
 }
 
-func (s *stream) float64() float64 {
-	return float64(bits.RotateLeft64(s.uint64(), 32)&(1<<52-1)) / (1 << 52)
+// longFraction is fraction for 52 bits of two words.
+func longFraction(first, second uint32) float64 {
+	return float64(int64(join(second, first)&(1<<52-1))) / (1 << 52)
 }
 
-// normals returns two normal numbers by the Box-Muller method, from two words, or from four if wide is set.
-func (s *stream) normals(wide bool) [2]float64 {
-	var u, angle float64
-	if wide {
-		u, angle = s.float64(), 2*math.Pi*s.float64()
-	} else {
-		u, angle = float64(fraction(s.uint32(), 23)), float64(float32(2*math.Pi*float64(fraction(s.uint32(), 23))))
-	}
-	radius := math.Sqrt(-2 * math.Log(max(u, 1e-7)))
+func (s *stream) float64() float64 { return longFraction(s.uint32(), s.uint32()) }
+
+// leastUniform keeps the logarithm in boxMuller finite.
+const leastUniform = 1e-7
+
+// boxMuller makes two normal numbers of a uniform one and an angle.
+func boxMuller(u, angle float64) [2]float64 {
+	radius := math.Sqrt(-2 * math.Log(max(u, leastUniform)))
 	sine, cosine := math.Sincos(angle)
 	return [2]float64{radius * sine, radius * cosine}
+}
+
+func shortAngle(word uint32) float32 { return float32(2 * math.Pi * float64(fraction(word, 23))) }
+
+// normals returns two normal numbers from two words, or from four if wide is set.
+func (s *stream) normals(wide bool) [2]float64 {
+	if wide {
+		return boxMuller(s.float64(), 2*math.Pi*s.float64())
+	}
+	return boxMuller(float64(fraction(s.uint32(), 23)), float64(shortAngle(s.uint32())))
 }

@@ -89,13 +89,13 @@ func Defs() []op.Def {
 		stateful("RandomGamma(shape: S, alpha: T) -> (output: T)", "S: indices, T: floats", perParameter(gamma), nil),
 		stateful("RandomPoisson(shape: S, rate: dtype) -> (output: dtype)", "S: indices, dtype: floats", perParameter(poisson), nil),
 		stateful("RandomPoissonV2(shape: S, rate: R) -> (output: dtype)", "S: indices, R: reals = float64, dtype: reals = int64", perParameter(poisson), nil),
-		stateful("NonDeterministicInts(shape: shape_dtype) -> (output: dtype)", "shape_dtype: indices = int64, dtype: indices|uint32|uint64 = int64", shaped(words), requestedShape),
+		stateful("NonDeterministicInts(shape: shape_dtype) -> (output: dtype)", "shape_dtype: indices = int64, dtype: indices|uint32|uint64 = int64", shaped(integers(0, 0)), requestedShape),
 
 		seeded("StatelessRandomUniform(shape: T, seed: Tseed) -> (output: dtype)", shapeAttr+floatAttr, shaped(uniform), requestedShape),
 		seeded("StatelessRandomNormal(shape: T, seed: Tseed) -> (output: dtype)", shapeAttr+floatAttr, shaped(normal), requestedShape),
 		seeded("StatelessTruncatedNormal(shape: T, seed: Tseed) -> (output: dtype)", shapeAttr+floatAttr, shaped(truncatedNormal), requestedShape),
 		seeded("StatelessRandomUniformInt(shape: T, seed: Tseed"+boundArgs+") -> (output: dtype)", shapeAttr+wordAttr, boundedIntegers, requestedShape),
-		seeded("StatelessRandomUniformFullInt(shape: T, seed: Tseed) -> (output: dtype)", shapeAttr+wordAttr, shaped(words), requestedShape),
+		seeded("StatelessRandomUniformFullInt(shape: T, seed: Tseed) -> (output: dtype)", shapeAttr+wordAttr, shaped(integers(0, 0)), requestedShape),
 		seeded("StatelessMultinomial(logits: T, num_samples: int32, seed: Tseed) -> (output: output_dtype)", logitAttrs, multinomial, multinomialShape),
 		seeded("StatelessRandomGammaV2(shape: T, seed: Tseed, alpha: dtype) -> (output: dtype)", shapeAttr+floatAttr, perParameter(gamma), requestedShape),
 		seeded("StatelessRandomPoisson(shape: T, seed: Tseed, lam: Rtype) -> (output: dtype)", shapeAttr+"Rtype: reals, dtype: reals", perParameter(poisson), requestedShape),
@@ -104,7 +104,7 @@ func Defs() []op.Def {
 		keyed("StatelessRandomNormalV2", "", floatAttr, shaped(normal)),
 		keyed("StatelessTruncatedNormalV2", "", floatAttr, shaped(truncatedNormal)),
 		keyed("StatelessRandomUniformIntV2", boundArgs, wordAttr, boundedIntegers),
-		keyed("StatelessRandomUniformFullIntV2", "", wordAttr, shaped(words)),
+		keyed("StatelessRandomUniformFullIntV2", "", wordAttr, shaped(integers(0, 0))),
 		{
 			Signature: "StatelessRandomGammaV3(shape: shape_dtype, " + keyArgs + ", alpha: dtype) -> (output: dtype) {dtype: floats, shape_dtype: indices = int32}",
 			Kernel:    kernel(fromKey, perParameter(gamma)), Shapes: requestedShape,
@@ -116,6 +116,6 @@ func Defs() []op.Def {
 		onVariable("StatefulStandardNormalV2", variableArgs, floatAttr, shaped(normal)),
 		onVariable("StatefulTruncatedNormal", variableArgs, floatAttr, shaped(truncatedNormal)),
 		onVariable("StatefulUniformInt", variableArgs+boundArgs, "dtype: indices|uint32|uint64 = int64", boundedIntegers),
-		onVariable("StatefulUniformFullInt", variableArgs, wordAttr, shaped(words)),
+		onVariable("StatefulUniformFullInt", variableArgs, wordAttr, shaped(integers(0, 0))),
 	})
 }

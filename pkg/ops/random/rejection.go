@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -57,14 +58,17 @@ func perParameter(sample func(t *trials, parameter float64) float64) distributio
 		if err != nil {
 			return nil, err
 		}
-		values, count, t := make([]float64, shape.Size()), parameters.Len(), new(trials)
-		for first, parameter := range parameters.Float64s() {
-			for i := first; i < len(values); i += count {
-				*t, p = trials{stream: stream{philox: p}}, p.skipped(reserved)
-				values[i] = sample(t, parameter)
+		const sampleCycles = 256
+		values, settings := make([]float64, shape.Size()), parameters.Float64s()
+		err = parallel.Each(k.Context, len(values), sampleCycles, func(start, end int) {
+			// The sequence holds all the draws for one parameter, then those for the next.
+			for i, t := start, new(trials); i < end; i++ {
+				draws := len(values) / len(settings)
+				*t = trials{stream: stream{philox: p.skipped(uint64(i) * reserved)}}
+				values[i%draws*len(settings)+i/draws] = sample(t, settings[i/draws])
 			}
-		}
-		return tensor.FromFloat64s(k.OutTypes[0], shape, values), nil
+		})
+		return tensor.FromFloat64s(k.OutTypes[0], shape, values), err
 	}
 }
 

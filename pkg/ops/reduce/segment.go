@@ -2,7 +2,6 @@ package reduce
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
@@ -17,13 +16,13 @@ func segmentDefs() []op.Def {
 		numbered = "(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> (output: T) " +
 			"{Tindices: int16|indices, Tnumsegments: indices = int32, T: "
 	)
-	defs := []op.Def{{Signature: "SegmentMean" + sorted + "numbers}", Kernel: overSortedSegments(segmentMean)}}
+	defs := []op.Def{{Signature: "SegmentMean" + sorted + "numbers}", Kernel: overSortedSegments(hlo.Add, true)}}
 	for _, kind := range []struct {
 		name, types string
 		combiner    hlo.Op
 	}{{"Sum", "numbers}", hlo.Add}, {"Prod", "numbers}", hlo.Multiply}, {"Max", "reals}", hlo.Maximum}, {"Min", "reals}", hlo.Minimum}} {
 		defs = append(defs,
-			op.Def{Signature: "Segment" + kind.name + sorted + kind.types, Kernel: overSortedSegments(sortedSegments(kind.combiner))},
+			op.Def{Signature: "Segment" + kind.name + sorted + kind.types, Kernel: overSortedSegments(kind.combiner, false)},
 			emit.Def("Segment"+kind.name+"V2"+numbered+kind.types, unsortedSegments(kind.combiner), "num_segments"),
 			emit.Def("UnsortedSegment"+kind.name+numbered+kind.types, unsortedSegments(kind.combiner), "num_segments"))
 	}
@@ -56,58 +55,4 @@ func unsortedSegments(combiner hlo.Op) emit.Func {
 		}
 		return combineSegments(combiner, initial, data, ids, count), nil
 	}
-}
-
-// segmenter reduces data by sorted ids. Sizes holds the number of rows in each segment.
-type segmenter func(data, ids, sizes *hlo.Value) *hlo.Value
-
-// overSortedSegments is a kernel because the last id decides the shape.
-func overSortedSegments(reduce segmenter) op.KernelFunc {
-	return func(k *op.Call) ([]*tensor.Tensor, error) {
-		data, ids := k.In[0], k.In[1]
-		if ids.Rank() != 1 || !emit.HasPrefix(data.Shape(), ids.Shape()) {
-			return nil, status.Invalidf("want one segment id for each row of shape %v, got shape %v", data.Shape(), ids.Shape())
-		}
-		sizes, err := segmentSizes(ids)
-		if err != nil {
-			return nil, err
-		}
-		return emit.Evaluate(k.Context, func(b *hlo.Builder) []*hlo.Value {
-			column := b.Constant(sizes).Reshape(append([]int{sizes.Len()}, hlo.Repeat(1, data.Rank()-1)...)...)
-			return []*hlo.Value{reduce(emit.Widen(b.Constant(data)), b.Constant(ids), column).Convert(data.DType())}
-		})
-	}
-}
-
-func segmentSizes(ids *tensor.Tensor) (*tensor.Tensor, error) {
-	values, count := ids.Ints(), 0
-	if len(values) > 0 {
-		if values[0] < 0 || !slices.IsSorted(values) {
-			return nil, status.Invalidf("segment ids must be sorted and not negative, got %v", ids)
-		}
-		count = values[len(values)-1] + 1
-	}
-	sizes, err := op.NewTensor(tensor.Int32, count)
-	if err != nil {
-		return nil, err
-	}
-	counts := tensor.Data[int32](sizes)
-	for _, id := range values {
-		counts[id]++
-	}
-	return sizes, nil
-}
-
-func sortedSegments(combiner hlo.Op) segmenter {
-	return func(data, ids, sizes *hlo.Value) *hlo.Value {
-		result := combineSegments(combiner, data.Builder().Constant(hlo.Identity(combiner, data.DType)), data, ids, sizes.Size())
-		if isExtreme(combiner) {
-			return sizes.Eq(sizes.Scalar(0)).Select(data.Scalar(0), result)
-		}
-		return result
-	}
-}
-
-func segmentMean(data, ids, sizes *hlo.Value) *hlo.Value {
-	return sortedSegments(hlo.Add)(data, ids, sizes).Div(sizes.Max(sizes.Scalar(1)).Convert(data.DType))
 }

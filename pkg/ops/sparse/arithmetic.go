@@ -184,16 +184,24 @@ func matMul[T number](k *op.Call) ([]*tensor.Tensor, error) {
 	if a.rank() != 2 || len(bShape) != 2 || a.shape[1-aRow] != bShape[bRow] {
 		return nil, status.Invalidf("matrices of shapes %v and %v cannot be multiplied", a.shape, bShape)
 	}
-	width, strides := bShape[1-bRow], bShape.Strides()
+	width := bShape[1-bRow]
 	result, product, err := zeros[T](a.shape[aRow], width)
 	if err != nil {
 		return nil, err
 	}
-	for i, value := range aValues {
-		row, start, step := product[int(a.at(i)[aRow])*width:][:width], int(a.at(i)[1-aRow])*strides[bRow], strides[1-bRow]
-		for j := range row {
-			row[j] += value * b[start+j*step]
+	if bRow == 1 {
+		turned := make([]T, len(b))
+		for i, at := range dense.Offsets(tensor.Shape{bShape[1], width}, []int{1, bShape[1]}) {
+			turned[i] = b[at]
 		}
+		b = turned
+	}
+	terms := dense.RowSum[T]{To: make([]int, a.len()), From: make([]int, a.len()), Weights: aValues}
+	for i := range aValues {
+		terms.To[i], terms.From[i] = int(a.indices[2*i+aRow]), int(a.indices[2*i+1-aRow])
+	}
+	if err := terms.AddTo(k.Context, product, b, width); err != nil {
+		return nil, err
 	}
 	return op.One(result.Cast(k.OutTypes[0]))
 }

@@ -77,24 +77,35 @@ func fillEmptyRows(s coo, filler *tensor.Tensor) ([]*tensor.Tensor, error) {
 		empty[row], next[row] = count == 0, total
 		total += max(count, 1)
 	}
-	indices, coordinates, indicesErr := zeros[int64](int(total), s.rank())
-	values, err := op.NewTensor(filler.DType(), int(total))
+	moved := make([]int, s.len())
+	for i := range moved {
+		row := s.indices[i*s.rank()]
+		moved[i] = int(next[row])
+		next[row]++
+	}
+	indices, values := s.tensors()[0], s.values
+	if int(total) > len(moved) || !slices.IsSorted(moved) {
+		indices, values, err = s.spread(moved, next, int(total), filler)
+	}
+	return []*tensor.Tensor{indices, values, tensor.Vector(empty...), dense.Ints(tensor.Int64, moved)}, err
+}
+
+// spread moves the entries to their places among a total. An empty row has a filler at its entry of starts.
+func (s coo) spread(places []int, starts []int64, total int, filler *tensor.Tensor) (indices, values *tensor.Tensor, err error) {
+	indices, coordinates, indicesErr := zeros[int64](total, s.rank())
+	values, err = op.NewTensor(filler.DType(), total)
 	if err := cmp.Or(indicesErr, err); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	dense.Fill(values, filler)
-	for row, at := range next {
-		coordinates[int(at)*s.rank()] = int64(row)
+	for row, at := range starts {
+		if int(at) < total { // if the row has entries, this is a later row's place and is overwritten
+			coordinates[int(at)*s.rank()] = int64(row)
+		}
 	}
-	moved := make([]int64, s.len())
-	for i := range moved {
-		row := s.at(i)[0]
-		moved[i] = next[row]
-		next[row]++
-		copy(coordinates[int(moved[i])*s.rank():], s.at(i))
-		tensor.Copy(values, int(moved[i]), s.values, i, 1)
-	}
-	return op.Many(indices, values, tensor.Vector(empty...), tensor.Vector(moved...))
+	dense.Place(indices, tensor.Vector(s.indices...), places, s.rank())
+	dense.Place(values, s.values, places, 1)
+	return indices, values, nil
 }
 
 func fillGrad[T number](k *op.Call) ([]*tensor.Tensor, error) {

@@ -42,7 +42,7 @@ func (s coo) collapse(axes []int, keepDims bool) (coo, error) {
 		}
 		dropped[axis] = true
 	}
-	result := coo{values: s.values, shape: tensor.Shape{}}
+	result := coo{make([]int64, 0, len(s.indices)), s.values, tensor.Shape{}}
 	for axis, dim := range s.shape {
 		if !dropped[axis] {
 			result.shape = append(result.shape, dim)

@@ -4,6 +4,7 @@
 package sparse
 
 import (
+	"math"
 	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
@@ -78,11 +79,19 @@ func (s coo) checkBounds() error {
 	return nil
 }
 
-func (s coo) checkOrder() error {
-	for i := 1; i < s.len(); i++ {
-		if slices.Compare(s.at(i-1), s.at(i)) >= 0 {
-			return status.Invalidf("sparse indices must be in row-major order with no repeats, but %v follows %v", s.at(i), s.at(i-1))
+// firstBelow returns the first entry whose comparison with the one before it gives less than least, or -1.
+func (s coo) firstBelow(least int) int {
+	for i, count := 1, s.len(); i < count; i++ {
+		if slices.Compare(s.at(i), s.at(i-1)) < least {
+			return i
 		}
+	}
+	return -1
+}
+
+func (s coo) checkOrder() error {
+	if i := s.firstBelow(1); i >= 0 {
+		return status.Invalidf("sparse indices must be in row-major order with no repeats, but %v follows %v", s.at(i), s.at(i-1))
 	}
 	return nil
 }
@@ -98,21 +107,40 @@ func (s coo) offset(i int, strides []int) int {
 
 // take returns the chosen entries, with indices of their own.
 func (s coo) take(entries []int) coo {
-	taken := coo{make([]int64, 0, len(entries)*s.rank()), tensor.New(s.values.DType(), tensor.Shape{len(entries)}), s.shape}
-	for i, entry := range entries {
-		taken.indices = append(taken.indices, s.at(entry)...)
-		tensor.Copy(taken.values, i, s.values, entry, 1)
-	}
+	taken := coo{make([]int64, len(entries)*s.rank()), tensor.New(s.values.DType(), tensor.Shape{len(entries)}), s.shape}
+	dense.Pick(tensor.Vector(taken.indices...), tensor.Vector(s.indices...), entries, s.rank())
+	dense.Pick(taken.values, s.values, entries, 1)
 	return taken
 }
 
-// sorted returns the entries in row-major order.
+// sorted returns the entries in row-major order. Those that share an index keep their order.
 func (s coo) sorted() coo {
-	if s.checkOrder() == nil {
+	if s.firstBelow(0) < 0 {
 		return s
 	}
-	order := upTo(s.len())
-	slices.SortStableFunc(order, func(a, b int) int { return slices.Compare(s.at(a), s.at(b)) })
+	// A stable sort by each byte of each coordinate, the least significant first, compares nothing.
+	order, spare, rank := upTo(s.len()), make([]int, s.len()), s.rank()
+	for axis := rank - 1; axis >= 0; axis-- {
+		var differing int64
+		for at := axis; at < len(s.indices); at += rank {
+			differing |= s.indices[at] ^ s.indices[axis]
+		}
+		for shift := 0; uint64(differing)>>shift != 0; shift += 8 {
+			digit := func(entry int) int { return int(uint8((s.indices[entry*rank+axis] ^ math.MinInt64) >> shift)) }
+			var places [256 + 1]int
+			for _, entry := range order {
+				places[digit(entry)+1]++
+			}
+			for i := range 256 {
+				places[i+1] += places[i]
+			}
+			for _, entry := range order {
+				spare[places[digit(entry)]] = entry
+				places[digit(entry)]++
+			}
+			order, spare = spare, order
+		}
+	}
 	return s.take(order)
 }
 

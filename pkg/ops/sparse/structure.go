@@ -73,10 +73,11 @@ func (s coo) toDense(background *tensor.Tensor) ([]*tensor.Tensor, error) {
 		return nil, err
 	}
 	dense.Fill(result, background)
-	strides := s.shape.Strides()
-	for i := range s.len() {
-		tensor.Copy(result, s.offset(i, strides), s.values, i, 1)
+	strides, offsets := s.shape.Strides(), make([]int, s.len())
+	for i := range offsets {
+		offsets[i] = s.offset(i, strides)
 	}
+	dense.Place(result, s.values, offsets, 1)
 	return op.One(result)
 }
 

@@ -32,34 +32,45 @@ func changeCase(first, last byte, newCaser func(language.Tag, ...cases.Option) c
 	return func(k *op.Call) ([]*tensor.Tensor, error) {
 		switch encoding := k.Text("encoding"); encoding {
 		case "utf-8":
-			caser := newCaser(language.Und)
-			return mapStrings(k, func(text string) (string, error) { return caser.String(repairUTF8(text)), nil })
-		case "":
-			var buffer []byte
-			return mapStrings(k, func(text string) (string, error) {
-				buffer = append(buffer[:0], text...)
-				for i, c := range buffer {
-					if c >= first && c <= last {
-						buffer[i] = c ^ ('a' - 'A')
-					}
+			return mapStrings(k, matching, func(text string) (string, error) {
+				if countCharacters(text) == len(text) && utf8.ValidString(text) {
+					return flipLetters(text, first, last), nil
 				}
-				return string(buffer), nil
+				return newCaser(language.Und).String(repairUTF8(text)), nil
 			})
+		case "":
+			return mapStrings(k, scanning, func(text string) (string, error) { return flipLetters(text, first, last), nil })
 		default:
 			return nil, status.Invalidf(`the encoding must be "utf-8" or empty, got %q`, encoding)
 		}
 	}
 }
 
+func flipLetters(text string, first, last byte) string {
+	var flipped []byte
+	for i := range len(text) {
+		if text[i]-first <= last-first {
+			if flipped == nil {
+				flipped = []byte(text)
+			}
+			flipped[i] ^= 'a' - 'A'
+		}
+	}
+	if flipped == nil {
+		return text
+	}
+	return string(flipped)
+}
+
 func strip(k *op.Call) ([]*tensor.Tensor, error) {
-	return mapStrings(k, func(text string) (string, error) { return strings.Trim(text, numtext.Spaces), nil })
+	return mapStrings(k, glancing, func(text string) (string, error) { return strings.Trim(text, numtext.Spaces), nil })
 }
 
 func length(k *op.Call) ([]*tensor.Tensor, error) {
 	if k.Text("unit") == "BYTE" {
-		return mapStrings(k, func(text string) (int32, error) { return int32(len(text)), nil })
+		return mapStrings(k, glancing, func(text string) (int32, error) { return int32(len(text)), nil })
 	}
-	return mapStrings(k, func(text string) (int32, error) { return int32(countCharacters(text)), nil })
+	return mapStrings(k, scanning, func(text string) (int32, error) { return int32(countCharacters(text)), nil })
 }
 
 // countCharacters counts the bytes that do not continue a character, so it accepts any text.
@@ -142,11 +153,11 @@ func encodeBase64(k *op.Call) ([]*tensor.Tensor, error) {
 	if k.Bool("pad") {
 		alphabet = base64.URLEncoding
 	}
-	return mapStrings(k, func(text string) (string, error) { return alphabet.EncodeToString([]byte(text)), nil })
+	return mapStrings(k, scanning, func(text string) (string, error) { return alphabet.EncodeToString([]byte(text)), nil })
 }
 
 func decodeBase64(k *op.Call) ([]*tensor.Tensor, error) {
-	return mapStrings(k, func(text string) (string, error) {
+	return mapStrings(k, scanning, func(text string) (string, error) {
 		alphabet := base64.RawURLEncoding
 		if len(text)%4 == 0 {
 			alphabet = base64.URLEncoding

@@ -8,6 +8,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/numtext"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -30,13 +31,13 @@ var formatDefs = []op.Def{
 }
 
 func toNumber(k *op.Call) ([]*tensor.Tensor, error) {
-	result := tensor.New(k.OutTypes[0], k.In[0].Shape())
-	for i, text := range tensor.Data[string](k.In[0]) {
-		if err := numtext.Set(result, i, text); err != nil {
-			return nil, err
+	result, texts := tensor.New(k.OutTypes[0], k.In[0].Shape()), tensor.Data[string](k.In[0])
+	return []*tensor.Tensor{result}, parallel.For(k.Context, len(texts), numtext.Cycles, func(start, end int) (err error) {
+		for i := start; i < end && err == nil; i++ {
+			err = numtext.Set(result, i, texts[i])
 		}
-	}
-	return op.One(result)
+		return err
+	})
 }
 
 // conversion is one of C's printf conversions.

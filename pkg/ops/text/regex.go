@@ -23,8 +23,8 @@ var regexDefs = []op.Def{
 
 // pattern is a compiled regular expression. Go's syntax is that of RE2, which TensorFlow uses.
 type pattern struct {
-	// first prefers the earliest alternative, and longest the longest match.
-	first, longest *regexp.Regexp
+	// first finds the leftmost match, and whole only one of all the text.
+	first, whole *regexp.Regexp
 	// class is set if the pattern is one character class, as most that clean up text are.
 	class *characterClass
 }
@@ -36,9 +36,11 @@ func compilePattern(text string) (*pattern, error) {
 	if err != nil {
 		return nil, status.Invalidf("the pattern is not valid: %w", err)
 	}
-	p := &pattern{first: regexp.MustCompile(text), longest: regexp.MustCompile(text), class: classOf(tree)}
-	p.longest.Longest()
-	return p, nil
+	whole, err := regexp.Compile(`\A(?:` + tree.String() + `)\z`)
+	if err != nil {
+		return nil, status.Invalidf("the pattern is too large: %w", err)
+	}
+	return &pattern{first: regexp.MustCompile(text), whole: whole, class: classOf(tree)}, nil
 }
 
 // regexOperands returns the pattern and any rewrite, which are attributes of the static ops and inputs of the others.
@@ -59,10 +61,7 @@ func fullMatch(k *op.Call) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return mapStrings(k, func(text string) (bool, error) {
-		span := p.longest.FindStringIndex(text)
-		return span != nil && span[1]-span[0] == len(text), nil
-	})
+	return mapStrings(k, matching, func(text string) (bool, error) { return p.whole.MatchString(text), nil })
 }
 
 func replace(k *op.Call) ([]*tensor.Tensor, error) {
@@ -72,7 +71,7 @@ func replace(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	template, groups := goTemplate(rewrite)
 	everywhere := k.Bool("replace_global")
-	return mapStrings(k, func(text string) (string, error) {
+	return mapStrings(k, matching, func(text string) (string, error) {
 		switch {
 		case groups > p.first.NumSubexp(): // RE2 then replaces nothing
 			return text, nil
@@ -142,8 +141,12 @@ func (c *characterClass) replace(text, with string) string {
 	var out strings.Builder
 	copied := 0
 	for at := 0; at < len(text); {
+		if text[at] < utf8.RuneSelf && !c.ascii[text[at]] {
+			at++
+			continue
+		}
 		r, size := utf8.DecodeRuneInString(text[at:])
-		if r < utf8.RuneSelf && c.ascii[r] || size > 1 && c.inRanges(r) {
+		if r < utf8.RuneSelf || size > 1 && c.inRanges(r) {
 			if copied == 0 {
 				out.Grow(len(text))
 			}

@@ -28,9 +28,14 @@ func tokenise(k *op.Call, split func(tokens []string, text, separator string) []
 		return nil, err
 	}
 	var tokens []string
-	splits := make([]int, 1, k.In[0].Len()+1)
-	for _, text := range tensor.Data[string](k.In[0]) {
-		tokens = split(tokens, text, dense.Text(k.In[1]))
+	texts, separator := tensor.Data[string](k.In[0]), dense.Text(k.In[1])
+	splits, size, done := make([]int, 1, len(texts)+1), totalLength(texts), 0
+	for _, text := range texts {
+		if done > 0 && cap(tokens)-len(tokens) < len(text)*len(tokens)/done {
+			// Append would grow a long list by a quarter at a time. The text so far tells how much the rest needs.
+			tokens = slices.Grow(tokens, min(size-done, (size-done)*len(tokens)/done*9/8))
+		}
+		tokens, done = split(tokens, text, separator), done+len(text)
 		splits = append(splits, len(tokens))
 	}
 	indices, shape := dense.Coordinates(splits)
@@ -41,6 +46,7 @@ func splitAtBytes(k *op.Call) ([]*tensor.Tensor, error) {
 	keepEmpty := !k.Bool("skip_empty")
 	return tokenise(k, func(tokens []string, text, delimiters string) []string {
 		if text == "" || delimiters == "" {
+			tokens = slices.Grow(tokens, len(text))
 			for i := range len(text) {
 				tokens = append(tokens, text[i:i+1])
 			}
@@ -110,7 +116,7 @@ func ngrams(k *op.Call) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := gramMaker{separator: k.Text("separator"), left: k.Text("left_pad"), right: k.Text("right_pad")}
+	g := gramMaker{separator: k.Text("separator"), left: k.Text("left_pad"), right: k.Text("right_pad"), grams: make([]string, 0, len(words))}
 	gramSplits := make([]int, len(splits))
 	for row := range len(splits) - 1 {
 		sentence := words[splits[row]:splits[row+1]]

@@ -84,11 +84,16 @@ func unicodeDecode(k *op.Call) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	var points []rune
 	var offsets []int64
-	splits := make([]int, 1, k.In[0].Len()+1)
-	for _, text := range tensor.Data[string](k.In[0]) {
-		if err := d.read(text, func(r rune, at int) { points, offsets = append(points, r), append(offsets, int64(at)) }); err != nil {
+	texts := tensor.Data[string](k.In[0])
+	points, splits := make([]rune, 0, totalLength(texts)), make([]int, 1, len(texts)+1)
+	emit := func(r rune, _ int) { points = append(points, r) }
+	if k.Op.Name == "UnicodeDecodeWithOffsets" {
+		offsets = make([]int64, 0, cap(points))
+		emit = func(r rune, at int) { points, offsets = append(points, r), append(offsets, int64(at)) }
+	}
+	for _, text := range texts {
+		if err := d.read(text, emit); err != nil {
 			return nil, err
 		}
 		splits = append(splits, len(points))
@@ -102,10 +107,9 @@ func transcode(k *op.Call) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	var out []byte
 	encode := encoders[k.Text("output_encoding")]
-	return mapStrings(k, func(text string) (string, error) {
-		out = out[:0]
+	return mapStrings(k, matching, func(text string) (string, error) {
+		out := make([]byte, 0, len(text))
 		err := d.read(text, func(r rune, _ int) { out = encode(out, r) })
 		return string(out), err
 	})

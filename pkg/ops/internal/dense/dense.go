@@ -32,19 +32,6 @@ func Text(t *tensor.Tensor) string { return tensor.Data[string](t)[0] }
 // Rows returns a shape of n rows, each of the given shape.
 func Rows(n int, row tensor.Shape) tensor.Shape { return append(tensor.Shape{n}, row...) }
 
-// Take returns the given rows of t, which must be in range.
-func Take(t *tensor.Tensor, rows []int) (*tensor.Tensor, error) {
-	result, err := op.NewTensor(t.DType(), Rows(len(rows), t.Shape()[1:])...)
-	if err != nil {
-		return nil, err
-	}
-	width := t.Shape()[1:].Size()
-	for i, row := range rows {
-		tensor.Copy(result, i*width, t, row*width, width)
-	}
-	return result, nil
-}
-
 // Fill repeats pattern over the whole of t.
 func Fill(t, pattern *tensor.Tensor) {
 	size, done := t.Len(), min(pattern.Len(), t.Len())

@@ -16,10 +16,17 @@ import (
 // Spaces are the bytes that C counts as white space.
 const Spaces = " \t\n\v\f\r"
 
+// Cycles is about how many processor cycles Set takes.
+const Cycles = 200
+
 // Set parses text into element i of a tensor of strings, or of 32-bit or 64-bit real numbers.
 func Set(t *tensor.Tensor, i int, text string) error {
 	var err error
-	switch number := strings.Trim(text, Spaces); t.DType() {
+	number := text
+	if text != "" && min(text[0], text[len(text)-1]) <= ' ' {
+		number = strings.Trim(text, Spaces)
+	}
+	switch t.DType() {
 	case tensor.String:
 		tensor.Data[string](t)[i] = text
 	case tensor.Float32:
@@ -63,6 +70,7 @@ func parseUint(text string, bits int) (uint64, error) {
 // underscores are refused and overflow gives an infinity.
 func parseFloat(text string, bits int) (float64, error) {
 	switch {
+	case isDecimal(text):
 	case strings.Contains(text, "_"):
 		return 0, strconv.ErrSyntax
 	case strings.EqualFold(text, "-nan") || strings.EqualFold(text, "+nan"):
@@ -75,4 +83,14 @@ func parseFloat(text string, bits int) (float64, error) {
 		return value, nil
 	}
 	return value, err
+}
+
+// isDecimal reports whether text has only digits, signs and points, which Go and C read alike.
+func isDecimal(text string) bool {
+	for i := range len(text) {
+		if text[i] > '9' {
+			return false
+		}
+	}
+	return true
 }

@@ -1,0 +1,85 @@
+// Package routine has vector loops for Go code to call on slices of any length. Each is generated when it is first
+// wanted, and is a Go loop where generated code cannot run. Like kernels, they may treat subnormal numbers as zero.
+//
+// This package is internal to Trestle and may change in any release.
+package routine
+
+import (
+	"os"
+	"sync"
+
+	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// Float is the types that have generated routines.
+type Float interface{ float32 | float64 }
+
+// maxWork is how many elements one call of generated code may read, which keeps it well under a millisecond.
+const maxWork = 1 << 17
+
+// library is never closed.
+var library jit.Library
+
+// routine is generated for float32 and for float64. Either is nil if it cannot be.
+type routine [2]func() *jit.Func
+
+// newRoutine takes a function that emits the code, or reports that it has none for the type.
+func newRoutine(emit func(a *vector.Asm, dtype tensor.DType) bool) (r routine) {
+	for i, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
+		r[i] = sync.OnceValue(func() *jit.Func {
+			isa := vector.Host()
+			if isa == nil || os.Getenv(kernel.TargetVariable) == kernel.TargetGo {
+				return nil
+			}
+			a := isa.New()
+			emitted := emit(a, dtype)
+			code, err := a.Finish()
+			if !emitted || err != nil {
+				return nil
+			}
+			f := library.Add(code)
+			if library.Seal() != nil {
+				return nil
+			}
+			return f
+		})
+	}
+	return r
+}
+
+// codeFor returns a routine's code for elements of type T, or nil.
+func codeFor[T any](r *routine) *jit.Func {
+	switch any((*T)(nil)).(type) {
+	case *float32:
+		return r[0]()
+	case *float64:
+		return r[1]()
+	default:
+		return nil
+	}
+}
+
+// argument loads a word of the kernel's arguments.
+func argument(a *vector.Asm, offset uintptr) vector.Reg {
+	reg := a.Reg()
+	a.Set(reg, vector.At(a.Args, int(offset)))
+	return reg
+}
+
+// inPieces emits the loops that go through as many elements as left says, at most some vectors at a time.
+// Piece emits the work on a number of vectors that each hold count elements, and moves on past them.
+func inPieces(a *vector.Asm, dtype tensor.DType, left vector.Reg, most int, piece func(vectors, count int)) {
+	width := a.Lanes() * 4 / dtype.Size()
+	for vectors := most; vectors > 0; vectors /= 2 {
+		a.While(left, vector.GE, vector.Imm(vectors*width), func() {
+			piece(vectors, width)
+			a.Advance(left, -vectors*width)
+		})
+	}
+	for count := 1; count < width; count++ {
+		a.If(left, vector.EQ, vector.Imm(count), func() { piece(1, count) })
+	}
+}
