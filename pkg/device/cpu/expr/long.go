@@ -37,7 +37,7 @@ func SupportsWithLongs(v *hlo.Value) bool {
 		return false
 	}
 	switch v.Op {
-	case hlo.Power, hlo.Atan2, hlo.Popcnt, hlo.Erf, hlo.Erfc, hlo.Sine, hlo.Cosine, hlo.Tan:
+	case hlo.Power, hlo.Popcnt, hlo.Erf, hlo.Erfc, hlo.Sine, hlo.Cosine, hlo.Tan:
 		return false
 	default:
 		return v.Op.IsElementwise()

@@ -46,9 +46,9 @@ func Supports(v *hlo.Value) bool {
 		return v.DType.Size() == 4 && v.Operands[0].DType.Size() == 4
 	case hlo.Convert:
 		return v.DType != tensor.Uint32 || !v.Operands[0].DType.IsFloat()
-	case hlo.Divide, hlo.Power:
+	case hlo.Divide, hlo.Power, hlo.Atan2:
 		return v.DType.IsFloat()
-	case hlo.Remainder, hlo.Atan2, hlo.Popcnt:
+	case hlo.Remainder, hlo.Popcnt:
 		return false
 	default:
 		return v.Op.IsElementwise()
@@ -64,7 +64,7 @@ func Cost(op hlo.Op) int {
 		return 16
 	case hlo.Log, hlo.Logistic, hlo.Tanh, hlo.Erf:
 		return 28
-	case hlo.LogPlusOne, hlo.Erfc:
+	case hlo.LogPlusOne, hlo.Erfc, hlo.Atan2:
 		return 40
 	case hlo.Sine, hlo.Cosine, hlo.Tan, hlo.Power:
 		return 70
@@ -143,6 +143,8 @@ func (g *Graph) applyToFloats(op hlo.Op, x, y Node) Node {
 	switch op {
 	case hlo.Power:
 		return g.pow(x, y)
+	case hlo.Atan2:
+		return g.atan2(x, y)
 	case hlo.Maximum, hlo.Minimum:
 		return g.extreme(op, x, y)
 	default:

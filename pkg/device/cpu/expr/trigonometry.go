@@ -93,3 +93,26 @@ func (g *Graph) tan(x Node) Node {
 	odd := g.isOdd(n)
 	return g.unlessTiny(x, g.over(g.choose(odd, g.neg(cosine), sine), g.choose(odd, sine, cosine)))
 }
+
+// atan2 brings the point (x, y) to within an eighth of a half turn of the first axis, where the series is short.
+func (g *Graph) atan2(y, x Node) Node {
+	across, up := g.abs(x), g.abs(y)
+	far, near := g.binary(vector.Max, across, up), g.binary(vector.Min, across, up)
+	level := g.binary(vector.Equal, far, near) // two zeros or two infinities have no quotient
+	diagonal := g.or(g.binary(vector.Greater, near, g.times(far, g.float(math.Sqrt2-1))), g.and(level, g.is(far, vector.Greater, 0)))
+	// Halving keeps the sum finite.
+	scale := g.choose(g.is(near, vector.Greater, 1), g.float(0.5), g.float(1))
+	far, near = g.times(far, scale), g.times(near, scale)
+	t := g.over(g.minus(near, g.and(far, diagonal)), g.plus(far, g.and(near, diagonal)))
+	t = g.binary(vector.AndNot, level, t)
+
+	terms := make([]float64, g.precision().atanTerms-1)
+	for i := range terms {
+		terms[i] = float64(i%2*2-1) / float64(2*i+3)
+	}
+	z := g.times(t, t)
+	angle := g.plus(g.fma(g.times(t, z), g.polynomial(z, terms...), t), g.and(g.float(math.Pi/4), diagonal))
+	angle = g.choose(g.binary(vector.Greater, up, across), g.minus(g.float(math.Pi/2), angle), angle)
+	angle = g.choose(g.is(g.withSignOf(g.float(1), x), vector.Less, 0), g.minus(g.float(math.Pi), angle), angle)
+	return g.withSignOf(angle, y)
+}
