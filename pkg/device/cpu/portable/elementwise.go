@@ -68,6 +68,7 @@ func numberArithmetic[T number]() *arithmetic[T] {
 func realArithmetic[T realNumber]() *arithmetic[T] {
 	a := numberArithmetic[T]()
 	a.unary[hlo.Sign], a.binary[hlo.Maximum], a.binary[hlo.Minimum], a.compare = sign[T], maximum[T], minimum[T], order[T]
+	a.skip = skipWorse[T]
 	return a
 }
 

@@ -1,6 +1,7 @@
 package portable
 
 import (
+	"runtime"
 	"unsafe"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
@@ -50,23 +51,43 @@ func gather(v *hlo.Value) *kernel.Kernel {
 	})
 }
 
-// scatter gives each thread its own columns, since the updates of one row must stay in order.
-func scatter[T any](v *hlo.Value, combine func(out, x, y []T)) *kernel.Kernel {
+// scatter gives each thread its own rows of the result, since the updates of one row must stay in order.
+// Each reads all the indices, so that pays only for rows of some width.
+func scatter[T any](v *hlo.Value, combine rowUpdater[T]) *kernel.Kernel {
+	const leastWidth = 16
 	n, m, inner := v.Shape[0], v.Operands[1].Size(), v.Shape[1]*v.DType.Size()/sizeOf[T]()
-	read := indexReader(v.Operands[1].DType)
-	update := kernel.Loop("", inner, max(kernel.Grain(m), 4*kernel.Alignment/sizeOf[T]()), func(c *kernel.Call, w *kernel.Worker, start, end int) {
-		out, updates := kernel.Slice[T](c.Buffers[3], n*inner), kernel.Slice[T](c.Buffers[2], m*inner)
+	read, shares := indexReader(v.Operands[1].DType), max(1, min(runtime.GOMAXPROCS(0), inner/leastWidth+1))
+	update := kernel.Loop("", n, max(ceilDiv(n, shares), kernel.Grain(m*inner/n)), func(c *kernel.Call, w *kernel.Worker, start, end int) {
+		out, updates := part[T](c.Buffers[3], start*inner, end*inner), kernel.Slice[T](c.Buffers[2], m*inner)
 		for first := 0; first < m; first += blockLength {
 			indices := kernel.Slice[int64](w.Scratch, min(blockLength, m-first))
 			read(indices, c.Buffers[1], first)
-			for i, index := range indices {
-				if index >= 0 && index < int64(n) {
-					target := out[int(index)*inner:][start:end]
-					combine(target, target, updates[(first+i)*inner:][start:end])
-				}
-			}
+			combine(out, updates[first*inner:], indices, int64(start), uint64(end-start), inner)
 		}
 	})
 	update.WorkerScratch = blockLength * sizeOf[int64]()
 	return sequence(duplicate(v.Bytes()), update)
+}
+
+// A rowUpdater folds each row of updates into the row of out that its index names, if that is among the count from first on.
+type rowUpdater[T any] func(out, updates []T, indices []int64, first int64, count uint64, width int)
+
+func updateRowsBy[T any](combine func(out, x, y []T)) rowUpdater[T] {
+	return func(out, updates []T, indices []int64, first int64, count uint64, width int) {
+		for i, index := range indices {
+			if row := uint64(index - first); row < count {
+				target := out[int(row)*width:][:width]
+				combine(target, target, updates[i*width:])
+			}
+		}
+	}
+}
+
+// addToElements is the rowUpdater of counts and histograms, whose rows are single elements.
+func addToElements[T number](out, updates []T, indices []int64, first int64, count uint64, _ int) {
+	for i, index := range indices {
+		if row := uint64(index - first); row < count {
+			out[row] += updates[i]
+		}
+	}
 }

@@ -26,7 +26,7 @@ func movement(v *hlo.Value) *kernel.Kernel {
 		return gather(v)
 	case hlo.Scatter:
 		if v.Combiner == hlo.None {
-			return scatter(v, func(out, _, update []byte) { copy(out, update) })
+			return scatter(v, updateRowsBy(func(out, _, update []byte) { copy(out, update) }))
 		}
 	}
 	return nil

@@ -84,14 +84,16 @@ type arithmetic[T number] struct {
 	// mixed has the ops whose result is of another type.
 	mixed   map[hlo.Op]row
 	compare func(direction hlo.Direction, out []bool, x, y []T)
-	// rank gives keys that are in the order in which Sort puts x.
-	rank func(keys []uint64, x []T)
+	sorter[T]
 }
 
 func (a *arithmetic[T]) generate(v *hlo.Value) *kernel.Kernel {
 	switch v.Op {
 	case hlo.Scatter:
-		return scatter(v, a.binary[v.Combiner])
+		if v.Combiner == hlo.Add && v.Shape[1] == 1 {
+			return scatter(v, addToElements[T])
+		}
+		return scatter(v, updateRowsBy(a.binary[v.Combiner]))
 	case hlo.Reduce:
 		return a.combiner(v).reduce(v)
 	case hlo.ReduceWindow:
@@ -99,7 +101,7 @@ func (a *arithmetic[T]) generate(v *hlo.Value) *kernel.Kernel {
 	case hlo.Scan:
 		return a.combiner(v).scan(v)
 	case hlo.Sort:
-		return sorting(v, a.rank)
+		return a.sorter.kernel(v)
 	case hlo.DotGeneral, hlo.Convolution:
 		return Product[T](v, nil)
 	default:
