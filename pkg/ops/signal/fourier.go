@@ -22,7 +22,14 @@ type transform struct {
 }
 
 func (t transform) def(signature string) op.Def {
-	return op.Def{Signature: signature, Kernel: t.run, Shapes: t.shapes}
+	def := op.Def{Signature: signature, Lower: t.lower, Kernel: t.run, Shapes: t.shapes}
+	switch {
+	case t.rank == anyAxes:
+		def.Const = []string{"fft_length", "axes"}
+	case t.real:
+		def.Const = []string{"fft_length"}
+	}
+	return def
 }
 
 // geometry says what a transform reads, once its input is cropped or padded, and what it writes.
