@@ -150,29 +150,51 @@ func (o optimiser) apply(s step, old []*hlo.Value) []*hlo.Value {
 	return updated
 }
 
-// applyToRows updates the rows that indices name. A row that is named twice is updated twice, in order, so
-// this is a loop whose every round takes the first pending mention of each row. Mostly one round is all.
+// applyToRows updates the rows that indices name. The loop that deals with repeats works on copies of those rows,
+// since a whole table that a loop wrote would be copied in case the call were cancelled.
 func applyToRows(tables []*hlo.Value, indices *hlo.Value, apply func(rows []*hlo.Value) []*hlo.Value) []*hlo.Value {
-	b, rowCount := indices.Builder(), tables[0].Shape[0]
-	emit.CheckWithin(indices, 0, rowCount, "indices")
-	done := indices.Scalar(-1) // Scatter drops it
-	carried := append([]*hlo.Value{indices}, tables...)
+	emit.CheckWithin(indices, 0, tables[0].Shape[0], "indices")
+	firsts := firstMentions(indices, tables[0].Shape[0])
+	isFirst := firsts.Eq(indices.Builder().Iota(tensor.Int32, indices.Shape, 0))
+	rows := applyAgain(apply(takeRows(tables, indices)), isFirst.Select(firsts.Scalar(none), firsts), apply)
+	return putRows(tables, isFirst.Select(indices, indices.Scalar(none)), rows)
+}
+
+// none is an index that Scatter drops.
+const none = -1
+
+// firstMentions returns where each of the indices into some rows first appears.
+func firstMentions(indices *hlo.Value, rows int) *hlo.Value {
+	b := indices.Builder()
+	unmentioned := b.Int(tensor.Int32, math.MaxInt32).BroadcastTo(tensor.Shape{rows})
+	return unmentioned.Scatter(hlo.Minimum, indices, b.Iota(tensor.Int32, indices.Shape, 0)).Take(indices, 0, 0)
+}
+
+func takeRows(tables []*hlo.Value, indices *hlo.Value) (rows []*hlo.Value) {
+	for _, table := range tables {
+		rows = append(rows, table.Take(indices, 0, 0))
+	}
+	return rows
+}
+
+func putRows(tables []*hlo.Value, indices *hlo.Value, rows []*hlo.Value) (updated []*hlo.Value) {
+	for i, table := range tables {
+		updated = append(updated, table.Scatter(hlo.None, indices, rows[i]))
+	}
+	return updated
+}
+
+// applyAgain updates a row once more for each time that pending names it, in order. Every round of its loop
+// takes the first pending mention of each row. Mostly there is none.
+func applyAgain(tables []*hlo.Value, pending *hlo.Value, apply func(rows []*hlo.Value) []*hlo.Value) []*hlo.Value {
+	b, done, carried := pending.Builder(), pending.Scalar(none), append([]*hlo.Value{pending}, tables...)
 	anyPending := b.Region(hlo.TypesOf(carried), func(in []*hlo.Value) []*hlo.Value {
 		return []*hlo.Value{in[0].Gt(done).Reduce(hlo.Or, 0)}
 	})
 	round := b.Region(hlo.TypesOf(carried), func(in []*hlo.Value) []*hlo.Value {
-		pending, mention := in[0], b.Iota(tensor.Int32, indices.Shape, 0)
-		firsts := b.Int(tensor.Int32, math.MaxInt32).BroadcastTo(tensor.Shape{rowCount}).Scatter(hlo.Minimum, pending, mention)
-		isFirst := firsts.Take(pending, 0, 0).Eq(mention)
-		rows := make([]*hlo.Value, len(tables))
-		for i, table := range in[1:] {
-			rows[i] = table.Take(pending, 0, 0)
-		}
-		next, due := []*hlo.Value{isFirst.Select(done, pending)}, isFirst.Select(pending, done)
-		for i, updated := range apply(rows) {
-			next = append(next, in[1+i].Scatter(hlo.None, due, updated))
-		}
-		return next
+		pending := in[0]
+		isFirst := firstMentions(pending, pending.Size()).Eq(b.Iota(tensor.Int32, pending.Shape, 0))
+		return append([]*hlo.Value{isFirst.Select(done, pending)}, putRows(in[1:], isFirst.Select(pending, done), apply(takeRows(in[1:], pending)))...)
 	})
 	return b.While(carried, anyPending, round)[1:]
 }
