@@ -63,6 +63,23 @@ func (u *unit) slack() int {
 	return 0
 }
 
+// readsOfKind counts the other broadcasts and gathers of a broadcast's shape that a group reads. The first of them to join
+// may cut its loops into short rows, and so pay for all.
+func (u *unit) readsOfKind(v *hlo.Value) (count int) {
+	for member := range u.members {
+		for _, operand := range member.Operands {
+			if !u.members[operand] && operand.Size() == v.Size() && v.Op == hlo.BroadcastInDim && isSpread(beneathReshapes(operand)) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+func isSpread(v *hlo.Value) bool {
+	return v.Op == hlo.Gather || v.Op == hlo.BroadcastInDim && v.Operands[0].Size() > 1
+}
+
 type fuser struct {
 	lanes  int
 	steady map[*hlo.Value]bool
@@ -182,7 +199,7 @@ func (f *fuser) copyIntoReaders(view *unit) bool {
 		group.members[v] = true
 		if v.Op != hlo.Reshape {
 			cost, ok := f.plan(group.outputs, group.members)
-			if !ok || cost > group.cost+saving {
+			if !ok || cost > group.cost+saving && cost > group.cost+saving*(1+group.readsOfKind(v)) {
 				delete(group.members, v)
 				return false
 			}

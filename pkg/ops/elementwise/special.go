@@ -6,6 +6,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/emit"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -52,22 +53,22 @@ func onHost(signature string, f func([]float64) float64) op.Def {
 		if err != nil {
 			return nil, err
 		}
-		columns, row := make([][]float64, len(inputs)), make([]float64, len(inputs))
+		columns := make([][]float64, len(inputs))
 		for i, input := range inputs {
 			columns[i] = input.Float64s()
 		}
 		results := columns[0]
-		for at := range results {
-			const between = 1 << 12 // elements, between looks at the deadline
-			if at%between == 0 && k.Context.Err() != nil {
-				return nil, status.From(k.Context.Err())
+		const elementCycles = 128
+		err = parallel.Each(k.Context, len(results), elementCycles, func(start, end int) {
+			row := make([]float64, len(columns))
+			for at := start; at < end; at++ {
+				for i, column := range columns {
+					row[i] = column[at]
+				}
+				results[at] = f(row)
 			}
-			for i, column := range columns {
-				row[i] = column[at]
-			}
-			results[at] = f(row)
-		}
-		return op.One(tensor.FromFloat64s(k.OutTypes[0], inputs[0].Shape(), results))
+		})
+		return []*tensor.Tensor{tensor.FromFloat64s(k.OutTypes[0], inputs[0].Shape(), results)}, err
 	}}
 }
 

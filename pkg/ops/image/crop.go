@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -73,25 +75,26 @@ func (c *cropping) positions(into []between, box, axis int) {
 	}
 }
 
-// eachRow visits the rows of all crops in order. The offsets of y include that of the image.
-func (c *cropping) eachRow(visit func(row int, y between, columns []between)) {
+// eachRow visits the rows of all crops from start up to end, in order. The offsets of y include that of the image.
+func (c *cropping) eachRow(start, end int, visit func(row int, y between, columns []between)) {
 	if c.crops.Size() == 0 {
 		return
 	}
 	rows, columns := make([]between, c.crops[1]), make([]between, c.crops[2])
-	for box, source := range c.sources {
-		c.positions(rows, box, 1)
-		c.positions(columns, box, 2)
-		image := source * c.images[1:].Size()
-		for i, y := range rows {
-			y.low, y.high = y.low+image, y.high+image
-			visit(box*len(rows)+i, y, columns)
+	for row := start; row < end; row++ {
+		box := row / len(rows)
+		if row == start || row%len(rows) == 0 {
+			c.positions(rows, box, 1)
+			c.positions(columns, box, 2)
 		}
+		y, image := rows[row%len(rows)], c.sources[box]*c.images[1:].Size()
+		y.low, y.high = y.low+image, y.high+image
+		visit(row, y, columns)
 	}
 }
 
 func (c *cropping) eachPixel(visit func(pixel int, y, x between)) {
-	c.eachRow(func(row int, y between, columns []between) {
+	c.eachRow(0, c.crops[:2].Size(), func(row int, y between, columns []between) {
 		for i, x := range columns {
 			visit(row*len(columns)+i, y, x)
 		}
@@ -99,6 +102,9 @@ func (c *cropping) eachPixel(visit func(pixel int, y, x between)) {
 }
 
 func lerp(a, b, fraction float32) float32 { return a + (b-a)*fraction }
+
+// manyChannels is how many a pixel needs to be worth blending in vectors.
+const manyChannels = 12
 
 func cropAndResize(k *op.Call) ([]*tensor.Tensor, error) {
 	height, width, err := positiveSize(k, 3)
@@ -111,7 +117,7 @@ func cropAndResize(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	result := tensor.New(tensor.Float32, c.crops)
 	in, out, depth, outside := floats(k.In[0]), floats(result), c.crops[3], float32(k.Float("extrapolation_value"))
-	c.eachRow(func(row int, y between, columns []between) {
+	fillRow := func(row int, y between, columns []between) {
 		to := out[row*width*depth:][:width*depth]
 		for i := range columns {
 			switch x, pixel := &columns[i], to[i*depth:][:depth]; {
@@ -121,6 +127,10 @@ func cropAndResize(k *op.Call) ([]*tensor.Tensor, error) {
 				}
 			case c.nearest:
 				copy(pixel, in[y.low+x.low:])
+			case depth >= manyChannels:
+				down, right := y.fraction, x.fraction
+				routine.AddRows(pixel, in, []int{y.low + x.low, y.low + x.high, y.high + x.low, y.high + x.high},
+					[]float32{(1 - down) * (1 - right), (1 - down) * right, down * (1 - right), down * right})
 			default:
 				for d := range pixel {
 					top := lerp(in[y.low+x.low+d], in[y.low+x.high+d], x.fraction)
@@ -128,8 +138,8 @@ func cropAndResize(k *op.Call) ([]*tensor.Tensor, error) {
 				}
 			}
 		}
-	})
-	return op.One(result)
+	}
+	return []*tensor.Tensor{result}, parallel.Each(k.Context, c.crops[:2].Size(), width*(32+depth), func(start, end int) { c.eachRow(start, end, fillRow) })
 }
 
 // gradCropping is newCropping for an op whose first input is the gradient of the crops.

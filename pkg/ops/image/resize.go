@@ -68,11 +68,11 @@ func backwardAxes(c *op.Lowering) ([2]resample.Axis, error) {
 }
 
 func forward(c *op.Lowering, rows, columns resample.Filter) ([]*hlo.Value, error) {
-	return op.One(resample.Apply(c.In[0].Convert(c.OutTypes[0]), rows, columns))
+	return op.One(resample.Apply(c.In[0], c.OutTypes[0], rows, columns))
 }
 
 func backward(c *op.Lowering, axes [2]resample.Axis, rows, columns resample.Filter) ([]*hlo.Value, error) {
-	return op.One(resample.Apply(c.In[0], rows.Transposed(axes[0].In), columns.Transposed(axes[1].In)).Convert(c.OutTypes[0]))
+	return op.One(resample.Apply(c.In[0], c.InTypes[0], rows.Transposed(axes[0].In), columns.Transposed(axes[1].In)).Convert(c.OutTypes[0]))
 }
 
 func resize(method resample.Method) op.LowerFunc {

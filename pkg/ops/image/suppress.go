@@ -2,9 +2,11 @@ package image
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -67,10 +69,10 @@ func rectangles(corners []float32) []rectangle {
 
 // overlap returns the intersection over the union.
 func (a *rectangle) overlap(b *rectangle) float32 {
-	height, width := min(a.bottom, b.bottom)-max(a.top, b.top), min(a.right, b.right)-max(a.left, b.left)
-	if a.area <= 0 || b.area <= 0 {
+	if a.bottom <= b.top || b.bottom <= a.top || a.right <= b.left || b.right <= a.left || a.area <= 0 || b.area <= 0 {
 		return 0
 	}
+	height, width := min(a.bottom, b.bottom)-max(a.top, b.top), min(a.right, b.right)-max(a.left, b.left)
 	shared := float32(max(height, 0) * max(width, 0))
 	return shared / (a.area + b.area - shared)
 }
@@ -228,18 +230,24 @@ type detection struct {
 }
 
 // detect returns the best boxes of all classes in one image. Each anchor has a box for each class, or one that they share.
-func (s *suppression) detect(corners, scores []float32, boxesPerAnchor, classes int) []detection {
-	var found []detection
-	boxes := rectangles(corners)
-	for class := 0; class < classes && len(scores) > 0; class++ {
-		own := class % boxesPerAnchor
-		s.overlap = func(i, j int) float32 { return boxes[i*boxesPerAnchor+own].overlap(&boxes[j*boxesPerAnchor+own]) }
-		for _, c := range s.choose(scores[class:], classes) {
-			found = append(found, detection{corners[4*(int(c.index)*boxesPerAnchor+own):][:4], c.score, class})
-		}
+func (s *suppression) detect(ctx context.Context, corners, scores []float32, boxesPerAnchor, classes int) ([]detection, error) {
+	const scoreCycles = 32
+	if len(scores) == 0 {
+		return nil, nil
 	}
+	boxes, byClass := rectangles(corners), make([][]detection, classes)
+	err := parallel.Each(ctx, classes, scoreCycles*len(scores)/classes, func(start, end int) {
+		for class := start; class < end; class++ {
+			s, own := *s, class%boxesPerAnchor
+			s.overlap = func(i, j int) float32 { return boxes[i*boxesPerAnchor+own].overlap(&boxes[j*boxesPerAnchor+own]) }
+			for _, c := range s.choose(scores[class:], classes) {
+				byClass[class] = append(byClass[class], detection{corners[4*(int(c.index)*boxesPerAnchor+own):][:4], c.score, class})
+			}
+		}
+	})
+	found := slices.Concat(byClass...)
 	slices.SortStableFunc(found, func(a, b detection) int { return cmp.Compare(b.score, a.score) })
-	return found
+	return found, err
 }
 
 // newClassSuppression also returns how many detections there is room for in each image.
@@ -269,10 +277,10 @@ func suppressByClass(k *op.Call) ([]*tensor.Tensor, error) {
 	boxes, counts := tensor.New(tensor.Float32, tensor.Shape{batch, room, 4}), make([]int32, batch)
 	scores, classes := tensor.New(tensor.Float32, tensor.Shape{batch, room}), tensor.New(tensor.Float32, tensor.Shape{batch, room})
 	for b := range batch {
-		if err := k.Context.Err(); err != nil {
+		found, err := s.detect(k.Context, floats(k.In[0].View(b*in[1:].Size(), in[1:])), floats(k.In[1])[b*in[1]*classCount:][:in[1]*classCount], in[2], classCount)
+		if err := cmp.Or(err, k.Context.Err()); err != nil {
 			return nil, err
 		}
-		found := s.detect(floats(k.In[0])[b*in[1:].Size():][:in[1:].Size()], floats(k.In[1])[b*in[1]*classCount:][:in[1]*classCount], in[2], classCount)
 		counts[b] = int32(min(len(found), room))
 		for i, d := range found[:counts[b]] {
 			copy(floats(boxes)[4*(b*room+i):], d.box)

@@ -6,6 +6,9 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -57,15 +60,15 @@ var folds = map[string]func(at, size float32) float32{
 func truncate(x float32) float32 { return float32(math.Trunc(float64(x))) }
 
 // sampler reads one image at any position.
-type sampler struct {
-	pixels, fill         []float64
+type sampler[T routine.Float] struct {
+	pixels, fill         []T
 	height, width, depth int
 	nearest              bool
 	// fold is nil if all that lies beyond the edge is the fill.
 	fold func(at, size float32) float32
 }
 
-func (s *sampler) place(at float32, size int) float64 {
+func (s *sampler[T]) place(at float32, size int) float64 {
 	last := float32(size - 1)
 	if s.fold != nil && (at < 0 || at > last) {
 		if size > 1 {
@@ -76,7 +79,7 @@ func (s *sampler) place(at float32, size int) float64 {
 	return float64(at)
 }
 
-func (s *sampler) pixel(y, x float64) []float64 {
+func (s *sampler[T]) pixel(y, x float64) []T {
 	if y >= 0 && y < float64(s.height) && x >= 0 && x < float64(s.width) {
 		return s.pixels[(int(y)*s.width+int(x))*s.depth:]
 	}
@@ -84,7 +87,7 @@ func (s *sampler) pixel(y, x float64) []float64 {
 }
 
 // read fills a pixel of the output from where a transform sends its row and column.
-func (s *sampler) read(into []float64, t []float32, row, column float32) {
+func (s *sampler[T]) read(into []T, t []float32, row, column float32) {
 	affine := func(a, b, c float32) float32 { return float32(a*column) + float32(b*row) + c }
 	projection := affine(t[6], t[7], 1)
 	if projection == 0 {
@@ -97,12 +100,18 @@ func (s *sampler) read(into []float64, t []float32, row, column float32) {
 		return
 	}
 	top, left := math.Floor(y), math.Floor(x)
-	topLeft, topRight, bottomLeft, bottomRight := s.pixel(top, left), s.pixel(top, left+1), s.pixel(top+1, left), s.pixel(top+1, left+1)
-	blend := func(a, b, low, at float64) float64 { // in float32, as integer images are truncated afterwards
-		return float64(float32(float32(low+1-at)*float32(a)) + float32(float32(at-low)*float32(b)))
+	var topLeft, topRight, bottomLeft, bottomRight []T
+	if top >= 0 && top < float64(s.height-1) && left >= 0 && left < float64(s.width-1) {
+		topLeft = s.pixels[(int(top)*s.width+int(left))*s.depth:]
+		topRight, bottomLeft, bottomRight = topLeft[s.depth:], topLeft[s.width*s.depth:], topLeft[(s.width+1)*s.depth:]
+	} else {
+		topLeft, topRight, bottomLeft, bottomRight = s.pixel(top, left), s.pixel(top, left+1), s.pixel(top+1, left), s.pixel(top+1, left+1)
 	}
-	for d := range into {
-		into[d] = blend(blend(topLeft[d], topRight[d], left, x), blend(bottomLeft[d], bottomRight[d], left, x), top, y)
+	west, east, north, south := float32(left+1-x), float32(x-left), float32(top+1-y), float32(y-top)
+	for d := range into { // in float32 and unfused, as integer images are truncated afterwards
+		upper := float32(west*float32(topLeft[d])) + float32(east*float32(topRight[d]))
+		lower := float32(west*float32(bottomLeft[d])) + float32(east*float32(bottomRight[d]))
+		into[d] = T(float32(north*upper) + float32(south*lower))
 	}
 }
 
@@ -115,23 +124,40 @@ func projectiveTransform(k *op.Call) ([]*tensor.Tensor, error) {
 	if transforms[1] != 8 || transforms[0] != 1 && transforms[0] != in[0] {
 		return nil, status.Invalidf("transforms must have shape [1,8] or [%d,8], got %v", in[0], transforms)
 	}
-	shape, fill := tensor.Shape{in[0], height, width, in[3]}, []float64{0}
+	shape := tensor.Shape{in[0], height, width, in[3]}
 	if err := tensor.CheckSize(tensor.Float64, shape); err != nil {
 		return nil, err
 	}
+	if shape.Size() == 0 {
+		return op.One(tensor.New(k.OutTypes[0], shape))
+	}
+	warp := warpImages[float64]
+	if k.OutTypes[0] == tensor.Float32 || k.OutTypes[0].Size() < 4 {
+		warp = warpImages[float32]
+	}
+	result, err := warp(k, shape)
+	return []*tensor.Tensor{result.Cast(k.OutTypes[0])}, err
+}
+
+// warpImages works in a type that holds every value of the images' own.
+func warpImages[T routine.Float](k *op.Call, shape tensor.Shape) (*tensor.Tensor, error) {
+	const pixelCycles = 64
+	in, height, width, fill := k.In[0].Shape(), shape[1], shape[2], make([]T, shape[3])
 	if len(k.In) > 3 {
-		fill = k.In[3].Cast(k.OutTypes[0]).Float64s()
+		fill = slices.Repeat(dense.As[T](k.In[3].Cast(k.OutTypes[0])), shape[3])
 	}
-	pixels, out, matrices := k.In[0].Float64s(), make([]float64, shape.Size()), floats(k.In[1])
-	s := sampler{nil, slices.Repeat(fill, min(in[3], len(out))), in[1], in[2], in[3], k.Text("interpolation") == "NEAREST", folds[k.Text("fill_mode")]}
-	for image, to := 0, out; len(to) > 0; image++ {
-		s.pixels = pixels[image*in[1:].Size():]
-		for pixel := range height * width {
-			s.read(to[:s.depth], matrices[image%transforms[0]*8:], float32(pixel/width), float32(pixel%width))
-			to = to[s.depth:]
+	pixels, out, matrices := dense.As[T](k.In[0]), make([]T, shape.Size()), floats(k.In[1])
+	return dense.Of(out, shape...), parallel.Each(k.Context, in[0]*height, width*pixelCycles, func(start, end int) {
+		s := sampler[T]{nil, fill, in[1], in[2], in[3], k.Text("interpolation") == "NEAREST", folds[k.Text("fill_mode")]}
+		for row := start; row < end; row++ {
+			image := row / height
+			s.pixels = pixels[image*in[1:].Size():]
+			to, matrix, y := out[row*width*s.depth:], matrices[image*8%len(matrices):], float32(row%height)
+			for column := range width {
+				s.read(to[column*s.depth:][:s.depth], matrix, y, float32(column))
+			}
 		}
-	}
-	return op.One(tensor.FromFloat64s(k.OutTypes[0], shape, out))
+	})
 }
 
 // glimpseStart returns where a glimpse begins along a dimension of the image.

@@ -131,7 +131,7 @@ func resizedConv(c *op.Lowering) ([]*hlo.Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.In[0] = resample.Apply(c.In[0], resample.Bilinear(axes[0]), resample.Bilinear(axes[1]))
+	c.In[0] = resample.Apply(c.In[0], c.InTypes[0], resample.Bilinear(axes[0]), resample.Bilinear(axes[1]))
 	return mirroredConv(c)
 }
 

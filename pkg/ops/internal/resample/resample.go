@@ -51,12 +51,25 @@ func Axes(images tensor.Shape, size []int, alignCorners, halfPixel bool) (axes [
 // maxSide is the greatest size in which a float32 can tell all positions apart.
 const maxSide = 1 << 24
 
-// Apply filters the rows and the columns of images, starting with whichever leaves less to do.
-func Apply(images *hlo.Value, rows, columns Filter) *hlo.Value {
-	if len(rows)*images.Shape[2] < images.Shape[1]*len(columns) {
-		return columns.along(rows.along(images, 1), 2)
+// Apply filters the rows and the columns of images, in the given type, starting with whichever leaves less to do.
+func Apply(images *hlo.Value, dtype tensor.DType, rows, columns Filter) *hlo.Value {
+	// A pixel is worked on by itself when the columns are filtered, and then a few channels cost as much as this many.
+	const wideEnough = 16
+	height, width, channels := images.Shape[1], images.Shape[2], images.Shape[3]
+	perRow, perColumn := len(columns)*columns.width()*max(channels, wideEnough), len(rows)*rows.width()*channels
+	if width*perColumn+len(rows)*perRow < height*perRow+len(columns)*perColumn {
+		return columns.along(rows.along(images, dtype, 1), dtype, 2)
 	}
-	return rows.along(columns.along(images, 2), 1)
+	return rows.along(columns.along(images, dtype, 2), dtype, 1)
+}
+
+// width returns the most taps that an output has.
+func (f Filter) width() int {
+	width := 1
+	for _, taps := range f {
+		width = max(width, len(taps))
+	}
+	return width
 }
 
 // Transposed returns the filter that takes a gradient back to an input of the given size.
@@ -88,28 +101,25 @@ func (f Filter) column(i int) (indices []int, weights []float32) {
 // maxUnrolled is the most taps that are written out as a sum of terms. More become a reduction.
 const maxUnrolled = 6
 
-func (f Filter) along(x *hlo.Value, axis int) *hlo.Value {
-	width := 1
-	for _, taps := range f {
-		width = max(width, len(taps))
-	}
+func (f Filter) along(x *hlo.Value, dtype tensor.DType, axis int) *hlo.Value {
+	width := f.width()
 	if width > maxUnrolled {
-		return f.reduced(x, axis, width)
+		return f.reduced(x.Convert(dtype), axis, width)
 	}
-	sum := f.term(x, axis, 0)
+	sum := f.term(x, dtype, axis, 0)
 	for i := 1; i < width; i++ {
-		sum = sum.Add(f.term(x, axis, i))
+		sum = sum.Add(f.term(x, dtype, axis, i))
 	}
 	return sum
 }
 
-func (f Filter) term(x *hlo.Value, axis, i int) *hlo.Value {
+func (f Filter) term(x *hlo.Value, dtype tensor.DType, axis, i int) *hlo.Value {
 	indices, weights := f.column(i)
-	picked := Pick(x, axis, indices)
+	picked := Pick(x, axis, indices).Convert(dtype)
 	if !slices.ContainsFunc(weights, func(w float32) bool { return w != 1 }) {
 		return picked
 	}
-	return picked.Mul(x.Builder().Constant(tensor.Vector(weights...).Cast(x.DType)).BroadcastInDim(picked.Shape, axis))
+	return picked.Mul(x.Builder().Constant(tensor.Vector(weights...).Cast(dtype)).BroadcastInDim(picked.Shape, axis))
 }
 
 func (f Filter) reduced(x *hlo.Value, axis, width int) *hlo.Value {
