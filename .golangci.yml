@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [xla]
 linters:
   default: standard
   enable: [depguard, errorlint, nilerr, revive, unconvert, usestdlibvars]
