@@ -20,7 +20,13 @@ type server struct {
 
 func serve(t *testing.T, args ...string) *server {
 	t.Helper()
+	return serveWith(t, nil, args...)
+}
+
+func serveWith(t *testing.T, variables []string, args ...string) *server {
+	t.Helper()
 	s := &server{process: command(t.Context(), append([]string{"serve", "--health=127.0.0.1:0"}, args...)...)}
+	s.process.Env = append(s.process.Env, variables...)
 	var err error
 	if s.log, err = s.process.StderrPipe(); err == nil {
 		err = s.process.Start()

@@ -79,8 +79,7 @@ func (v *variable) Name() string { return v.name }
 // Load returns a tensor that will never change.
 func (v *variable) Load(ctx context.Context) (*tensor.Tensor, error) {
 	if current := v.current.Load(); current != nil {
-		current.private.Store(false)
-		return current.keep(ctx)
+		return current.share(ctx)
 	}
 	return nil, nil
 }

@@ -12,13 +12,13 @@ import (
 
 // portable returns a value in the form that can be stored or sent. It will not be overwritten in place from now on.
 func (v value) portable(ctx context.Context) (graph.Constant, error) {
-	if v.weight != nil && v.weight.stored != nil {
+	if v.weight == nil {
+		return graph.Inline(v.tensor), nil
+	}
+	if v.weight.stored != nil {
 		return *v.weight.stored, nil
 	}
-	if v.weight != nil {
-		v.weight.private.Store(false)
-	}
-	t, err := v.load(ctx)
+	t, err := v.weight.share(ctx)
 	if err != nil {
 		return graph.Constant{}, err
 	}

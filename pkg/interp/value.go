@@ -129,6 +129,14 @@ func freeResults(values []value, inUse ...[]value) {
 	}
 }
 
+// share returns elements that no program will overwrite. Those fetched from a device are a copy already.
+func (w *weight) share(ctx context.Context) (*tensor.Tensor, error) {
+	if w.resident == nil {
+		w.private.Store(false)
+	}
+	return w.keep(ctx)
+}
+
 func (w *weight) keep(ctx context.Context) (*tensor.Tensor, error) {
 	if kept := w.kept.Load(); kept != nil {
 		return kept, nil

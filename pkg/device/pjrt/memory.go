@@ -17,7 +17,7 @@ import (
 const collectSlack = 256 << 20
 
 // cleanupTime is how long the cleanups that follow a collection get to free something.
-const cleanupTime = 50 * time.Millisecond
+const cleanupTime = 250 * time.Millisecond
 
 // key names a weight, or a value that is prepared from weights.
 type key [sha256.Size]byte

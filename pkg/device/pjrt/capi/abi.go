@@ -208,8 +208,7 @@ type compiledMemoryArgs struct {
 type deviceMemoryArgs struct {
 	header
 	device     handle
-	inUse      int64
-	_          [6]int64
+	_          [7]int64
 	limit      int64
 	limitIsSet bool
 	_          [12]int64
