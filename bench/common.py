@@ -6,27 +6,30 @@ import argparse
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "trestle-bench"
 
 
-def options(description: str | None, workloads: Sequence[str]) -> argparse.ArgumentParser:
+def options(description: str | None, workloads: Sequence[str], publishes: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=workloads, metavar="WORKLOAD")
     parser.add_argument("--models", type=Path, default=CACHE, help="where the workloads are kept; missing ones are made")
     parser.add_argument("--trestle", help="the binary to measure, in place of one built from this checkout")
-    parser.add_argument("--update", action="store_true", help="also write the tables into docs/performance.md")
+    if publishes:
+        parser.add_argument("--update", action="store_true", help="also write the tables into docs/performance.md")
     return parser
 
 
-def binary(given: str | None) -> str:
+def binary(given: str | None, *build_flags: str) -> str:
     if not given:
-        subprocess.run(["go", "build", "-o", CACHE / "trestle", "./cmd/trestle"], cwd=HERE.parent, check=True)
+        subprocess.run(["go", "build", *build_flags, "-o", CACHE / "trestle", "./cmd/trestle"], cwd=HERE.parent, check=True)
     return given or str(CACHE / "trestle")
 
 
@@ -51,6 +54,19 @@ def figures(*command: str | Path) -> dict[str, float]:
 
 def bench(trestle: str, model: str | Path, folder: Path, *flags: str) -> dict[str, float]:
     return figures(trestle, "bench", model, "--inputs", folder / "inputs.npz", "--duration=2s", "--json", *flags)
+
+
+def median_ms(call: Callable[[], object], seconds: float) -> float:
+    """Time a call in this process, once it is warm."""
+    for _ in range(3):
+        call()
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < 7 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1e3
 
 
 def number(value: float | None) -> str:

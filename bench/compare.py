@@ -24,10 +24,10 @@ MAX_ERROR = 1e-3  # relative to the largest wanted value
 Timings = dict[str, float]
 
 
-def check(trestle: str, folder: Path) -> None:
+def check(trestle: str, folder: Path, *flags: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch) / "got.json"
-        common.output(trestle, "run", folder / "model", "--inputs", folder / "inputs.npz", "--out", out)
+        common.output(trestle, "run", folder / "model", "--inputs", folder / "inputs.npz", "--out", out, *flags)
         got = np.array(json.loads(out.read_text())["y"]["values"], dtype=np.float32)
     want = np.load(folder / "want.npz")["y"].ravel()
     if got.shape != want.shape or not np.abs(got - want).max() <= MAX_ERROR * np.abs(want).max():

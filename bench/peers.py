@@ -10,13 +10,13 @@ from __future__ import annotations
 import importlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import common
 import numpy as np
 import tensorflow as tf
 
@@ -73,15 +73,7 @@ def measure(peer: str, folder: Path, seconds: float) -> dict[str, float]:
     call = {"tf": session, "xla": xla, "tflite": tflite, "ort": ort}[peer](folder, inputs)
     call()
     first = time.perf_counter() - start
-    for _ in range(3):
-        call()
-    times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < 7 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return {"p50_ms": statistics.median(times) * 1e3, "first_ms": first * 1e3}
+    return {"p50_ms": common.median_ms(call, seconds), "first_ms": first * 1e3}
 
 
 if __name__ == "__main__":

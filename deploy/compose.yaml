@@ -2,6 +2,7 @@
 #
 #   docker compose up --detach --wait
 #   docker compose up --detach --wait --scale lowerer=3 --scale executor-device=2
+#   docker compose --profile gpu up --detach --wait --scale executor-device=0
 name: trestle
 
 x-image: &image
@@ -43,6 +44,18 @@ services:
   executor-device:
     <<: *service
     command: [serve, executor, --role, device]
+  executor-gpu:
+    <<: *service
+    profiles: [gpu]
+    image: trestle:cuda
+    build: {context: .., dockerfile: deploy/Dockerfile.pjrt, target: cuda}
+    pull_policy: build
+    command: [serve, executor, --role, device]
+    tmpfs: [/tmp] # for XLA's calls of the CUDA assembler
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
   executor-host:
     <<: *service
     command: [serve, executor, --role, host]
