@@ -1,4 +1,4 @@
-// Package pace decides how much garbage a process may gather between collections.
+// Package pace decides how much garbage a process may gather between collections, and when it gives memory back.
 //
 // Go lets the heap double. But most of a heap here is plain bytes, such as stored files and the blocks that a server has
 // read from its disk, which cost the collector nothing to keep, while the memory to double them is dear.
@@ -17,6 +17,7 @@ const plainShare = 2
 // Start sets the collector's goal after every collection from now on, unless GOGC does. It allows at least so
 // many bytes of garbage. It is for a program's main package, as it affects the whole process.
 func Start(least uint64) {
+	startSettling()
 	if os.Getenv("GOGC") == "" {
 		adjust(least)
 	}

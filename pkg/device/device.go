@@ -22,6 +22,12 @@ type Device interface {
 	Close() error
 }
 
+// Meter is a Device that can tell how many bytes it holds: for weights, in the form that its kernels read, and for
+// the working memory of calls, which it keeps for the next.
+type Meter interface {
+	Held() (weights, activations int)
+}
+
 // Executable is a loaded program. Any number of calls may run at once.
 type Executable interface {
 	// Run computes the program's results, which belong to the caller. It changes no argument but a Spare one,

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/trestle-ml/trestle/pkg/bus"
+	"github.com/trestle-ml/trestle/pkg/device"
+	"github.com/trestle-ml/trestle/pkg/telemetry"
 )
 
 // backlogTime is as long as a silent bus can hold up a scrape.
@@ -22,6 +24,15 @@ func (s *Stack) measureBacklog(conn *bus.Conn) {
 		backlog, _ := conn.Backlog(ctx) // without the bus, the metric is absent
 		return backlog
 	})
+}
+
+func measureDevice(metrics *telemetry.Metrics, d device.Device) {
+	if meter, isMeter := d.(device.Meter); isMeter {
+		metrics.Gauge("trestle.device.bytes", "Memory that an executor's device holds.", "use", func(context.Context) map[string]int {
+			weights, activations := meter.Held()
+			return map[string]int{"weights": weights, "activations": activations}
+		})
+	}
 }
 
 // metadata returns what discovery says of a replica.

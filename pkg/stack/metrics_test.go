@@ -23,13 +23,17 @@ func TestMetrics(t *testing.T) {
 	for range 3 {
 		wantY(t, s.Client(), "m", call, 2)
 	}
+	load(t, s.Client(), "weighty", bustest.Offset(1000))
+	bustest.Must(s.Client().Call(bustest.Context(t), "weighty", feed[float32](1)))(t)
 	page := httptest.NewRecorder()
 	s.Metrics().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for _, want := range []string{
 		`trestle_call_duration_seconds_count{code="ok",model="m",signature="serving_default"} 3`,
-		`trestle_compile_duration_seconds_count{code="ok",kind="program"} 1`,
+		`trestle_compile_duration_seconds_count{code="ok",kind="program"} 2`,
+		`trestle_device_bytes{use="weights"} 4000`,
+		`trestle_device_bytes{use="activations"} `,
 		`trestle_cache_duration_seconds_count{code="ok",kind="plan",result="hit"}`,
-		`trestle_message_duration_seconds_count{code="ok",endpoint="model",service="importer"} 1`,
+		`trestle_message_duration_seconds_count{code="ok",endpoint="model",service="importer"} 2`,
 		`trestle_backlog{service="importer"} 0`,
 		`go_memstats_heap_inuse_bytes`,
 	} {

@@ -109,6 +109,7 @@ func (r *replica) run(ctx context.Context, service Service, id string, config *C
 	if err != nil {
 		return err
 	}
+	measureDevice(r.conn.Metrics, device)
 	running, err := executor.Start(ctx, r.conn, r.store, executor.Config{
 		ID: id, Device: device, Calls: config.Role != Host, HostWork: config.Role != Device,
 		CallBytes: int(limits.CallBytes), CallTime: limits.CallTime,

@@ -61,6 +61,15 @@ func (c *preparedCache) release(values []*preparedValue) {
 	}
 }
 
+func (c *preparedCache) bytes() (total int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, value := range c.values {
+		total += len(value.Bytes)
+	}
+	return total
+}
+
 func (c *preparedCache) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -64,6 +64,8 @@ func New(config Config) (device.Device, error) {
 
 func (d *processor) Target() string { return d.target }
 
+func (d *processor) Held() (weights, activations int) { return d.prepared.bytes(), d.arenas.bytes() }
+
 func (d *processor) Close() error {
 	d.pool.Close()
 	d.arenas.drop(0)

@@ -16,11 +16,14 @@ type arenas struct {
 	// idle has at most limit entries, the warmest last.
 	idle  []pages.Block
 	limit int
+	// taken counts the bytes of those that calls are using.
+	taken int
 }
 
-func (a *arenas) take(size int) (pages.Block, error) {
+func (a *arenas) take(size int) (arena pages.Block, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	defer func() { a.taken += len(arena.Bytes) }()
 	for i, m := range slices.Backward(a.idle) {
 		if len(m.Bytes) >= size {
 			a.idle = slices.Delete(a.idle, i, i+1)
@@ -38,8 +41,18 @@ func (a *arenas) take(size int) (pages.Block, error) {
 func (a *arenas) give(m pages.Block) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.idle = append(a.idle, m)
+	a.idle, a.taken = append(a.idle, m), a.taken-len(m.Bytes)
 	a.shrink(a.limit)
+}
+
+func (a *arenas) bytes() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	total := a.taken
+	for _, m := range a.idle {
+		total += len(m.Bytes)
+	}
+	return total
 }
 
 // drop frees the idle arenas that are at least of a size.

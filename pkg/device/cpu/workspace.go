@@ -9,9 +9,6 @@ import (
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
-// worthReturning is how many bytes a preparation must have made for its garbage to be handed back to the system.
-const worthReturning = 4 << 20
-
 // workspace is the memory of a preparation. None of it is zeroed. It is safe for concurrent use.
 type workspace struct {
 	mu sync.Mutex
@@ -20,15 +17,12 @@ type workspace struct {
 	// Weights and intermediates take turns in a few buffers on the heap, since new memory is slow to touch.
 	lent  map[*hlo.Value][]byte
 	spare [][]byte
-	// made counts the bytes of homes and loans.
-	made int
 }
 
 func newWorkspace(kept []*hlo.Value) (*workspace, error) {
 	w, sizes := &workspace{homes: map[*hlo.Value]pages.Block{}, lent: map[*hlo.Value][]byte{}}, make([]int, len(kept))
 	for i, v := range kept {
 		sizes[i] = v.Bytes()
-		w.made += sizes[i]
 	}
 	blocks, err := pages.AllocateAll(sizes)
 	for i, block := range blocks {
@@ -66,7 +60,7 @@ func (w *workspace) lend(v *hlo.Value) []byte {
 		w.spare = append(slices.Delete(w.spare, 0, min(1, i)), pages.OnHeap(v.Bytes()).Bytes)
 		i = len(w.spare) - 1
 	}
-	w.lent[v], w.made = w.spare[i], w.made+v.Bytes()
+	w.lent[v] = w.spare[i]
 	w.spare = slices.Delete(w.spare, i, i+1)
 	return w.lent[v][:v.Bytes()]
 }
@@ -88,7 +82,5 @@ func (w *workspace) close() {
 	for _, unused := range w.homes {
 		unused.Free()
 	}
-	if w.made >= worthReturning {
-		pace.ReturnGarbage()
-	}
+	pace.Settle()
 }

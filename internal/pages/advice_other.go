@@ -10,3 +10,6 @@ func AdviseHeap(int) {}
 const canMovePages = false
 
 func movePages(_, _ []byte) {}
+
+// ReleaseProgram does nothing on these systems.
+func ReleaseProgram() {}
