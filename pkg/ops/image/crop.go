@@ -101,7 +101,7 @@ func (c *cropping) eachPixel(visit func(pixel int, y, x between)) {
 	})
 }
 
-func lerp(a, b, fraction float32) float32 { return a + (b-a)*fraction }
+func lerp(a, b, fraction float32) float32 { return a + float32((b-a)*fraction) }
 
 // manyChannels is how many a pixel needs to be worth blending in vectors.
 const manyChannels = 12

@@ -56,7 +56,12 @@ func drawBoxes(k *op.Call) ([]*tensor.Tensor, error) {
 // drawOutline paints the parts of a box's edges that lie within an image.
 func drawOutline(image []float32, shape tensor.Shape, box, colour []float32) {
 	height, width, depth := shape[0], shape[1], shape[2]
-	at := func(edge float32, size int) int { return int(max(-1, min(edge*float32(size-1), float32(size)))) }
+	at := func(edge float32, size int) int {
+		if position := edge * float32(size-1); position > -1 {
+			return int(min(position, float32(size)))
+		}
+		return -1 // for a NaN too, whose conversion differs between processors
+	}
 	top, left, bottom, right := at(box[0], height), at(box[1], width), at(box[2], height), at(box[3], width)
 	for y := max(top, 0); y <= min(bottom, height-1); y++ {
 		for x := max(left, 0); x <= min(right, width-1); x++ {

@@ -38,7 +38,7 @@ var warps = []op.Def{
 var folds = map[string]func(at, size float32) float32{
 	"NEAREST": func(at, _ float32) float32 { return at },
 	"REFLECT": func(at, size float32) float32 {
-		switch at -= 2 * size * truncate(at/(2*size)); {
+		switch at -= float32(2 * size * truncate(at/(2*size))); {
 		case at < -size:
 			return at + 2*size
 		case at < 0:
@@ -51,9 +51,9 @@ var folds = map[string]func(at, size float32) float32{
 	},
 	"WRAP": func(at, size float32) float32 {
 		if at < 0 {
-			return at + size*(truncate(-at/(size-1))+1)
+			return at + float32(size*(truncate(-at/(size-1))+1))
 		}
-		return at - size*truncate(at/(size-1))
+		return at - float32(size*truncate(at/(size-1)))
 	},
 }
 
@@ -165,7 +165,7 @@ func glimpseStart(k *op.Call, offset float32, image, glimpse int) int {
 	centred, normalised := k.Bool("centered"), k.Bool("normalized")
 	isMiddle := k.Op.Name == "ExtractGlimpse" || centred && normalised // otherwise the offset is that of the corner
 	if normalised {
-		offset *= float32(image)
+		offset = float32(offset * float32(image))
 	}
 	if centred && isMiddle {
 		offset /= 2

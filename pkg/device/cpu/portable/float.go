@@ -117,7 +117,7 @@ func complexArithmetic[T complexNumber, P float]() *arithmetic[T] {
 			}
 		}
 	}
-	a.binary[hlo.Power] = complexPower[T]
+	a.binary[hlo.Multiply], a.binary[hlo.Power] = complexProduct[T], complexPower[T]
 	a.mixed = map[hlo.Op]row{hlo.Abs: unaryRow(magnitude[P]), hlo.Real: complexPart[P](0), hlo.Imag: complexPart[P](1)}
 	return a
 }
@@ -128,6 +128,15 @@ func unitComplex(z complex128) complex128 {
 		return 0
 	}
 	return complex(real(z)/length, imag(z)/length)
+}
+
+// complexProduct rounds each product. Go would fuse them with the sums on arm64, and a number times its conjugate would not be real.
+func complexProduct[T complexNumber](out, x, y []T) {
+	x, y = x[:len(out)], y[:len(out)]
+	for i := range out {
+		a, b := complex128(x[i]), complex128(y[i])
+		out[i] = T(complex(float64(real(a)*real(b))-float64(imag(a)*imag(b)), float64(real(a)*imag(b))+float64(imag(a)*real(b))))
+	}
 }
 
 func complexPower[T complexNumber](out, x, y []T) {
