@@ -122,6 +122,9 @@ func access(name string, size int, bits uint32) *Access {
 	}
 }
 
+// Farthest returns the greatest offset that the access takes. Every offset made of some of its bits is taken too.
+func (a *Access) Farthest() int { return a.Scaled.fields[2].most }
+
 // Form returns the op that reaches an offset, or nil.
 func (a *Access) Form(offset int) *Op {
 	for _, op := range [...]*Op{a.Scaled, a.Unscaled} {

@@ -11,6 +11,7 @@ package jit
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"unsafe"
 )
@@ -54,6 +55,17 @@ func (l *Library) Add(code []byte) *Func {
 	l.pending = append(l.pending, code...)
 	l.funcs[string(code)], l.unsealed = f, append(l.unsealed, f)
 	return f
+}
+
+// Unsealed returns the code of the kernels that were added since the last Seal, in that order, each with any padding after it.
+func (l *Library) Unsealed() [][]byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	codes, rest := make([][]byte, len(l.unsealed)), l.pending
+	for i, f := range slices.Backward(l.unsealed) {
+		codes[i], rest = rest[f.offset:], rest[:f.offset]
+	}
+	return codes
 }
 
 // Seal maps the kernels that were added since the last Seal, so that they can be called.

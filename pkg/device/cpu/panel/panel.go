@@ -113,7 +113,7 @@ func (a *multiplier) argument(word int) vector.Reg {
 // where an index is free.
 func (a *multiplier) locateRows() (rows []vector.Mem, pointers []vector.Reg) {
 	stride, pointers, sharing := a.argument(termsWord), []vector.Reg{a.argument(leftWord)}, 2
-	if a.ISA.LoadsApart {
+	if a.ISA.ShortOffsets {
 		sharing = 1
 	}
 	a.Int(vector.Times, stride, vector.Imm(a.dtype.Size()))

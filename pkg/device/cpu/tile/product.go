@@ -132,10 +132,10 @@ func (p *product) shapeTiles(isa *vector.ISA) {
 	p.width = vectors * isa.Lanes
 }
 
-// rowsSharePointer reports whether one register serves all the rows of a tile. They must be evenly spaced, and an
-// instruction set that multiplies by lane has offsets too short for any but neighbours.
+// rowsSharePointer reports whether one register serves all the rows of a tile. They must be evenly spaced, and
+// neighbours where offsets are short.
 func (p *product) rowsSharePointer(isa *vector.ISA) bool {
-	if isa.ByLane {
+	if isa.ShortOffsets {
 		return p.rowsAreNeighbours()
 	}
 	_, linear := p.from[rowAxis].linear()

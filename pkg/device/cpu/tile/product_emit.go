@@ -117,6 +117,7 @@ func (e *productEmitter) tile(height, width int) {
 	t.sourceRows, t.pointers = e.locateRows(height)
 	t.weights = a.Reg()
 	e.locateWeights(t.weights)
+	t.locateFurtherPanels(width)
 	t.sums = a.Vecs(height * t.vectors)
 	cells := make([]cell, len(t.sums))
 	for i, sum := range t.sums {
@@ -125,7 +126,7 @@ func (e *productEmitter) tile(height, width int) {
 		cells[i] = cell{value: sum, row: i / t.vectors, column: column, lanes: min(lanes, width-column)}
 	}
 	t.accumulate(e.depth, position{})
-	a.FreeReg(append(t.pointers, t.weights)...)
+	a.FreeReg(append(t.pointers, t.panelPointers()...)...)
 	e.tail.emit(a, [axisCount]vector.Integer{arg(a, argBatch), e.row, e.column}, cells)
 }
 
@@ -145,6 +146,8 @@ type tileEmitter struct {
 	sourceRows         []vector.Mem
 	pointers           []vector.Reg
 	weights            vector.Reg
+	// further points into the panels after the first, if they have pointers of their own.
+	further []vector.Reg
 	// moved is how far the pointers have been advanced.
 	moved position
 }
@@ -198,9 +201,24 @@ func (t *tileEmitter) steps(at position, count int, stride position) {
 	}
 }
 
+// locateFurtherPanels gives each panel of a wide tile a pointer, where offsets are short.
+func (t *tileEmitter) locateFurtherPanels(width int) {
+	for column := t.panelWidth; t.a.ISA.ShortOffsets && column < width; column += t.panelWidth {
+		pointer := t.a.Reg()
+		t.a.Address(pointer, vector.At(t.weights, t.weightOffset(column)))
+		t.further = append(t.further, pointer)
+	}
+}
+
+func (t *tileEmitter) panelPointers() []vector.Reg {
+	return append([]vector.Reg{t.weights}, t.further...)
+}
+
 // weightsAt returns where one of a step's vectors of weights lies.
 func (t *tileEmitter) weightsAt(at position, j int) vector.Mem {
-	return vector.At(t.weights, at.weights+t.weightOffset(j*t.a.Lanes()))
+	column := j * t.a.Lanes()
+	panel := min(column/t.panelWidth, len(t.further))
+	return vector.At(t.panelPointers()[panel], at.weights+t.weightOffset(column-panel*t.panelWidth))
 }
 
 func (t *tileEmitter) innerLoop(turns, steps int, body func()) {
@@ -234,7 +252,9 @@ func (t *tileEmitter) advanceTo(to position) {
 	for _, pointer := range t.pointers {
 		t.a.Advance(pointer, to.source-t.moved.source)
 	}
-	t.a.Advance(t.weights, to.weights-t.moved.weights)
+	for _, pointer := range t.panelPointers() {
+		t.a.Advance(pointer, to.weights-t.moved.weights)
+	}
 	t.moved = to
 }
 

@@ -72,7 +72,7 @@ func (e *windowEmitter) tile(size int) {
 	a.Set(source, e.position)
 	a.Int(vector.Times, source, vector.Imm(e.inner.stride*e.inner.step))
 	a.Int(vector.Plus, source, arg(a, argSource))
-	a.Address(source, vector.At(source, 0).Indexed(e.channel, floatSize))
+	a.Address(source, vector.At(source, -e.lead()).Indexed(e.channel, floatSize))
 	a.Set(weights, arg(a, argWeights))
 	a.Address(weights, vector.At(weights, 0).Indexed(e.channel, floatSize))
 
@@ -89,6 +89,14 @@ func (e *windowEmitter) tile(size int) {
 	e.outerTaps(slices.DeleteFunc(slices.Clone(e.outer), slide.isStill), argTaps, source, weights)
 	a.FreeReg(source, weights)
 	e.tail.emit(a, [axisCount]vector.Integer{vector.Imm(0), e.pixel, e.channel}, cells)
+}
+
+// lead returns how many bytes the source pointer stays before a tile's first position, so that no offset is negative.
+func (e *windowEmitter) lead() int {
+	if !e.a.ISA.ShortOffsets {
+		return 0
+	}
+	return e.inner.low * e.inner.step
 }
 
 // outerTaps loops over the taps that the words from word on count. It leaves the pointers of the
@@ -143,7 +151,7 @@ func (e *windowEmitter) innerTaps(first, count int, source, weights vector.Reg) 
 	}
 	element := a.Vec()
 	for _, at := range slices.Sorted(maps.Keys(uses)) {
-		a.Load(vector.Word, element, vector.At(source, (at-e.first*s.stride)*s.step), e.lanes)
+		a.Load(vector.Word, element, vector.At(source, e.lead()+(at-e.first*s.stride)*s.step), e.lanes)
 		for _, u := range uses[at] {
 			if sum := e.sums[u.position]; e.combiner == hlo.None {
 				a.MulAdd(sum, element, held[u.tap])

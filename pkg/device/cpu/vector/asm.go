@@ -24,6 +24,9 @@ type ISA struct {
 	// LoadsApart is set if an Operand in memory costs an instruction of its own, and Horner a copy. Two Moves in a row
 	// from neighbouring vectors are then one instruction.
 	LoadsApart bool
+	// ShortOffsets is set if a Mem costs further instructions when it has an index, or an offset that is negative, past
+	// 64 KiB or unaligned. A loop is then better off with more pointers.
+	ShortOffsets bool
 	// ByLane is set if its Machine is a LaneMultiplier.
 	ByLane bool
 

@@ -79,23 +79,11 @@ func (m *neon) reach(access *arm64.Access, place Mem) (Reg, int) {
 		m.addIndex(int(reg), place)
 		from = reg
 	}
-	rest := leftToAccess(access, distance, from == reg)
+	// An anchor starts one of the stretches that an access spans, so it serves the places before this one too.
+	rest := place.offset & access.Farthest()
 	m.addNumber(m.read(reg), m.read(from), distance-rest)
 	m.anchors[oldest] = anchor{place.Plus(-rest), m.code.Len()}
 	return reg, rest
-}
-
-// leftToAccess returns how much of a distance an access should cover itself, so that adding the rest takes the
-// fewest instructions: none if the sum is made in place, and otherwise one, which has 12 bits, high or low.
-func leftToAccess(access *arm64.Access, distance int, inPlace bool) int {
-	switch low := distance & 0xfff; {
-	case inPlace && access.Form(distance) != nil:
-		return distance
-	case access.Form(low) != nil:
-		return low
-	default:
-		return 0
-	}
 }
 
 // access emits a load or a store that is left as it is.
