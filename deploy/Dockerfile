@@ -1,9 +1,12 @@
-FROM golang:1.26-alpine AS build
+# Go cross-compiles, so the build runs on the builder's own processor whatever the image is for. BuildKit sets
+# BUILDPLATFORM and TARGETARCH; the classic builder sets neither, and then both are the builder's.
+FROM --platform=${BUILDPLATFORM:-linux} golang:1.26-alpine AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /trestle ./cmd/trestle && mkdir /data
+ARG TARGETARCH
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags=-s -o /trestle ./cmd/trestle && mkdir /data
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
