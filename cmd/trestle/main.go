@@ -21,6 +21,7 @@ func execute() int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 
+	followSmallQuota()
 	root := newRootCommand()
 	root.SetArgs(asServing(root, os.Args[1:]))
 	command, err := root.ExecuteContextC(ctx)

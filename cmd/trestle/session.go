@@ -26,15 +26,6 @@ const (
 	loadingHeap = 256 << 20
 )
 
-// leastGarbage returns how much a process with services gathers between collections, however small its heap.
-// A server copies each message into new memory once or twice, and so makes several times as much as its clients.
-func leastGarbage(hasServer bool) uint64 {
-	if hasServer {
-		return 24 << 20
-	}
-	return 6 << 20
-}
-
 // session is a command's use of a deployment, which may be one of its own.
 type session struct {
 	*client.Client
