@@ -38,3 +38,11 @@ func TestCropRejectsBoxesThatAreNotFinite(t *testing.T) {
 	box := tensor.FromFloat64s(tensor.Float32, tensor.Shape{1, 4}, []float64{0, 0, math.NaN(), 1})
 	optest.Named("CropAndResize").WantInvalid(t, "finite", optest.Counting(1, 2, 2, 1), box, optest.Ints(0), optest.Ints(2, 2))
 }
+
+func TestABoxWithoutEdgesIsNotDrawn(t *testing.T) {
+	image := tensor.New(tensor.Float32, tensor.Shape{1, 3, 3, 1})
+	boxes := tensor.FromFloat64s(tensor.Float32, tensor.Shape{1, 1, 4}, slices.Repeat([]float64{math.NaN()}, 4))
+	if got := optest.Named("DrawBoundingBoxes").Run(t, image, boxes).Float64s(); slices.Max(got) != 0 {
+		t.Errorf("got %v", got)
+	}
+}

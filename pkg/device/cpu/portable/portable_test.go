@@ -159,3 +159,18 @@ func BenchmarkKernels(b *testing.B) {
 		})
 	}
 }
+
+// Go fuses a product with a sum on arm64, unless it is stopped.
+func TestANumberTimesItsConjugateIsReal(t *testing.T) {
+	z, conjugate, v := tensor.Vector(0.1+0.7i, 1e200+1e200i), tensor.Vector(0.1-0.7i, 1e-200-1e-200i), &hlo.Value{Op: hlo.Multiply}
+	if !check(t, v, z, conjugate) {
+		t.Fatal("the product was refused")
+	}
+	operands := []*tensor.Tensor{z, conjugate}
+	looped := kerneltest.Run(t, kerneltest.Generate(t, portable.Generator{}, v), v, operands)[0]
+	for _, product := range append(looped.Complex128s(), hlo.EvaluateOne(v, operands)[0].Complex128s()...) {
+		if imag(product) != 0 {
+			t.Errorf("got %v", product)
+		}
+	}
+}
