@@ -55,7 +55,9 @@ func startServer(config *Config, writeFailed chan<- struct{}) (*server.Server, e
 	log := &serverLog{logger: config.Logger.With("service", "nats"), writeFailed: writeFailed}
 	embedded.SetLoggerV2(log, false, false, false)
 	embedded.Start()
-	for start := time.Now(); !embedded.ReadyForConnections(time.Microsecond) || log.failure() != nil; time.Sleep(200 * time.Microsecond) {
+	// The server spins for this long. It does not look even once if reading the clock takes longer, as a microsecond may.
+	const look = 50 * time.Microsecond
+	for start := time.Now(); !embedded.ReadyForConnections(look) || log.failure() != nil; time.Sleep(200 * time.Microsecond) {
 		if err = log.failure(); err == nil && time.Since(start) > startTime {
 			err = errors.New("it took too long")
 		}
