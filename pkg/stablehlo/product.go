@@ -51,8 +51,7 @@ func (w *writer) convolve(v *hlo.Value, t hlo.Type, x, kernel value) value {
 func (w *writer) convolveByTaps(v *hlo.Value, x, kernel value) value {
 	window, last := v.Window, x.Rank()-1
 	around := func(spatial []int, plain int) []int { return slices.Concat([]int{plain}, spatial, []int{plain}) }
-	holes := mapped(window.BaseDilations, func(dilation int) int { return dilation - 1 })
-	x = w.pad(x, w.zeros(x.shaped()), around(window.Low, 0), around(window.High, 0), around(holes, 0))
+	x = w.pad(x, w.zeros(x.shaped()), around(window.Low, 0), around(window.High, 0), around(holes(window), 0))
 
 	groups, taps := v.FeatureGroups*v.BatchGroups, tensor.Shape(window.Sizes)
 	pixels, depth, out := v.Shape[:last].Size(), kernel.Shape[last-1], v.Shape[last]/groups

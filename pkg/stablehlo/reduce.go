@@ -2,6 +2,7 @@ package stablehlo
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -45,9 +46,21 @@ func padding(window *hlo.Window) string {
 	return "[" + joined(hlo.Axes(len(window.Low)), func(i int) string { return intList([]int{window.Low[i], window.High[i]}) }) + "]"
 }
 
+// holes returns the interior padding that spreads out an operand as a window does.
+func holes(window *hlo.Window) []int {
+	return mapped(window.BaseDilations, func(dilation int) int { return dilation - 1 })
+}
+
 func (w *writer) reduceWindow(combiner hlo.Op, t hlo.Type, x value, window *hlo.Window) value {
 	if x.Rank() == 0 {
 		return x
+	}
+	// XLA's simplifier overlooks negative padding, and then ends the process, so that is done beforehand.
+	if slices.Min(slices.Concat(window.Low, window.High)) < 0 {
+		x = w.pad(x, w.constant(hlo.Identity(combiner, x.DType)), window.Low, window.High, holes(window))
+		plain := *window
+		plain.Low, plain.High, plain.BaseDilations = make([]int, x.Rank()), make([]int, x.Rank()), hlo.Repeat(1, x.Rank())
+		window = &plain
 	}
 	attributes := fmt.Sprintf("window_dimensions = %s, window_strides = %s, base_dilations = %s, window_dilations = %s, "+
 		"padding = dense<%s> : tensor<%dx2xi64>", intArray(window.Sizes), intArray(window.Strides),

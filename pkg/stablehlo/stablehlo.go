@@ -8,7 +8,6 @@ package stablehlo
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -22,9 +21,6 @@ type Options struct {
 	Name string
 	// Relaxed lets a device multiply float32 matrices in less precision, such as TensorFloat-32.
 	Relaxed bool
-	// Donated pairs parameters with the results that take over their buffers. If a check fails, each
-	// of those results is its parameter's value, so that nothing is lost.
-	Donated []hlo.Update
 }
 
 // Module is StableHLO text and what its caller must know.
@@ -52,9 +48,6 @@ func Export(block *hlo.Block, options Options) (module *Module, err error) {
 	results := w.block(block, params)
 	w.module.Results = hlo.TypesOf(block.Results)
 	if len(w.module.Checks) > 0 {
-		for _, update := range options.Donated {
-			results[update.Result] = w.choose(w.sound, results[update.Result], params[update.Param])
-		}
 		results = append(results, w.finishReport())
 		w.module.Results = append(w.module.Results, w.report.Type)
 	}
@@ -62,21 +55,11 @@ func Export(block *hlo.Block, options Options) (module *Module, err error) {
 	if w.err != nil {
 		return nil, w.err
 	}
+	// Each parameter has a line to itself, as a model has hundreds.
+	signature := strings.Join(mapped(params, func(param value) string { return "\n      " + param.declaration() }), ",")
 	w.module.Text = fmt.Sprintf("module @%s {\n  func.func public @main(%s) -> (%s) {\n%s  }\n}\n",
-		quoted(cmp.Or(options.Name, "main")), w.signature(block.Params, params), typeList(results), w.text.String())
+		quoted(cmp.Or(options.Name, "main")), signature, typeList(results), w.text.String())
 	return &w.module, nil
-}
-
-func (w *writer) signature(originals []*hlo.Value, params []value) string {
-	parts := make([]string, len(params))
-	for i, param := range params {
-		parts[i] = "\n      " + param.declaration()
-		if at := slices.IndexFunc(w.options.Donated, func(u hlo.Update) bool { return u.Param == i }); at >= 0 {
-			parts[i] += fmt.Sprintf(" {tf.aliasing_output = %d : i32}", w.options.Donated[at].Result)
-		}
-		parts[i] += location(originals[i].Origin)
-	}
-	return strings.Join(parts, ",")
 }
 
 // block writes a block's instructions at the current place, with args for its parameters.

@@ -57,14 +57,12 @@ func guardedLoops() *hlo.Module {
 	return must(b.Finish(chosen[0], stuck[0]))
 }
 
-func guardedUpdate() *hlo.Module {
+func guardedRoot() *hlo.Module {
 	b := hlo.NewBuilder()
 	x := b.Parameter(hlo.Type{DType: tensor.Float32})
 	b.Origin = hlo.Origin{Node: "positive", Op: "Assert"}
 	b.Check(x.Gt(x.Scalar(0)), "{} is {}", b.Constant(tensor.Scalar("x")), x)
-	m := must(b.Finish(x.Sqrt()))
-	m.Updates = []hlo.Update{{Param: 0, Result: 0}}
-	return m
+	return must(b.Finish(x.Sqrt()))
 }
 
 func network() *hlo.Module {
@@ -87,8 +85,8 @@ func edges() *hlo.Module {
 }
 
 func TestTextIsAsRecorded(t *testing.T) {
-	for name, m := range map[string]*hlo.Module{"loops": guardedLoops(), "update": guardedUpdate(), "network": network(), "edges": edges()} {
-		got, path := must(stablehlo.Export(m.Main, stablehlo.Options{Name: name, Donated: m.Updates})).Text, filepath.Join("testdata", name+".mlir")
+	for name, m := range map[string]*hlo.Module{"loops": guardedLoops(), "root": guardedRoot(), "network": network(), "edges": edges()} {
+		got, path := must(stablehlo.Export(m.Main, stablehlo.Options{Name: name})).Text, filepath.Join("testdata", name+".mlir")
 		if *update {
 			must(0, os.WriteFile(path, []byte(got), 0o666))
 		}
@@ -130,17 +128,17 @@ func TestNamesStayText(t *testing.T) {
 	b.Origin.Node = hostileName
 	m := must(b.Finish(b.Parameter(hlo.Type{DType: tensor.Int32}).Neg()))
 	text := must(stablehlo.Export(m.Main, stablehlo.Options{Name: hostileName})).Text
-	if want := `"a\22) %0 = \5C22 {}\0A\00\EF\BF\BD/\C3\A9"`; strings.Count(text, want) != 3 {
-		t.Errorf("want %s for the module, the parameter and the op in:\n%s", want, text)
+	if want := `"a\22) %0 = \5C22 {}\0A\00\EF\BF\BD/\C3\A9"`; strings.Count(text, want) != 2 {
+		t.Errorf("want %s for the module and the op in:\n%s", want, text)
 	}
 }
 
 func TestReportsBecomeErrors(t *testing.T) {
-	module := must(stablehlo.Export(guardedUpdate().Main, stablehlo.Options{}))
+	module := must(stablehlo.Export(guardedRoot().Main, stablehlo.Options{}))
 	if err := module.Failure(tensor.Vector[int64](0, 0)); err != nil {
 		t.Errorf("a clean report gives %v", err)
 	}
-	_, want := hlo.Evaluate(t.Context(), guardedUpdate(), tensor.Scalar[float32](-2.5))
+	_, want := hlo.Evaluate(t.Context(), guardedRoot(), tensor.Scalar[float32](-2.5))
 	if got := module.Failure(tensor.Vector(1, int64(int32(math.Float32bits(-2.5))))); got == nil || got.Error() != want.Error() {
 		t.Errorf("got %v, want %v", got, want)
 	}

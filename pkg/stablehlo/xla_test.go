@@ -33,7 +33,7 @@ func TestXLAAgreesWithTheEvaluator(t *testing.T) {
 		run  func(*testing.T, *xlatest.XLA)
 	}{
 		{"elementwise", testElementwise}, {"conversions", testConversions}, {"constants", testConstants}, {"orders", testOrders},
-		{"halves", testHalves}, {"structural", testStructural}, {"control", testControl}, {"checks", testChecks}, {"names", testNames},
+		{"halves", testHalves}, {"windows", testWindows}, {"structural", testStructural}, {"control", testControl}, {"checks", testChecks}, {"names", testNames},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, xla) })
 	}
@@ -211,6 +211,22 @@ func testHalves(t *testing.T, xla *xlatest.XLA) {
 	tr.run(t, xla, 0)
 }
 
+// testWindows has the windows that only cut or spread their operand, some of which XLA's simplifier gets wrong.
+func testWindows(t *testing.T, xla *xlatest.XLA) {
+	var tr trial
+	for _, size := range []int{1, 2} {
+		for _, low := range []int{-1, 0, 1} {
+			for _, dilation := range []int{1, 2} {
+				tr.add(func(x ...*hlo.Value) []*hlo.Value {
+					window := hlo.Window{Sizes: []int{size, 1}, Low: []int{low, 0}, High: []int{0, 0}, BaseDilations: []int{dilation, 1}}
+					return one(x[0].Reshape(x[0].Size(), 1).ReduceWindow(hlo.Minimum, window))
+				}, hlotest.Awkward(tensor.Uint16))
+			}
+		}
+	}
+	tr.run(t, xla, 0)
+}
+
 func testStructural(t *testing.T, xla *xlatest.XLA) {
 	dtypes := storageTypes()
 	for round := range *rounds {
@@ -284,13 +300,6 @@ func testChecks(t *testing.T, xla *xlatest.XLA) {
 		b.Check(b.Parameter(hlo.Type{DType: tensor.Bool}), "{}: {} {} {} {}",
 			b.Constant(tensor.Scalar("text")), x.Reverse(0), x.SliceAxis(0, 0, 6).Reshape(2, 3), x.SliceAxis(0, 0, 0), x.SliceAxis(0, 4, 5).Reshape())
 		agree(t, xla, must(b.Finish()), values, tensor.Scalar(false))
-	}
-	m := guardedUpdate()
-	module := must(stablehlo.Export(m.Main, stablehlo.Options{Donated: m.Updates}))
-	for given, want := range map[float32]float32{4: 2, -4: -4} {
-		if got := must(xla.Run(module.Text, []*tensor.Tensor{tensor.Scalar(given)}, module.Results))[0]; tensor.Data[float32](got)[0] != want {
-			t.Errorf("the update of %v is %v, want %v", given, got, want)
-		}
 	}
 }
 

@@ -1,6 +1,6 @@
 module @"loops" {
   func.func public @main(
-      %arg0: tensor<i32> loc("loop")) -> (tensor<i32>, tensor<i32>, tensor<2xi64>) {
+      %arg0: tensor<i32>) -> (tensor<i32>, tensor<i32>, tensor<2xi64>) {
     %0 = stablehlo.constant dense<true> : tensor<i1>
     %1 = stablehlo.constant dense<0> : tensor<2xi64>
     %2 = stablehlo.after_all : !stablehlo.token

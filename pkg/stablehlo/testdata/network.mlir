@@ -1,8 +1,8 @@
 module @"network" {
   func.func public @main(
-      %arg0: tensor<1x8x8x3xf32> loc("image"),
-      %arg1: tensor<3x3x3x4xf32> loc("filter"),
-      %arg2: tensor<64x10xf32> loc("dense")) -> (tensor<1x3xf32>, tensor<1x3xi32>) {
+      %arg0: tensor<1x8x8x3xf32>,
+      %arg1: tensor<3x3x3x4xf32>,
+      %arg2: tensor<64x10xf32>) -> (tensor<1x3xf32>, tensor<1x3xi32>) {
     %0 = stablehlo.convolution(%arg0, %arg1) dim_numbers = [b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f], window = {stride = [1, 1], pad = [[1, 1], [1, 1]], lhs_dilate = [1, 1], rhs_dilate = [1, 1]} {batch_group_count = 1 : i64, feature_group_count = 1 : i64, precision_config = [#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]} : (tensor<1x8x8x3xf32>, tensor<3x3x3x4xf32>) -> tensor<1x8x8x4xf32> loc("filter")
     %1 = stablehlo.constant dense<0.0> : tensor<f32> loc("filter")
     %2 = stablehlo.broadcast_in_dim %1, dims = [] : (tensor<f32>) -> tensor<1x8x8x4xf32> loc("filter")

@@ -1,6 +1,6 @@
-module @"update" {
+module @"root" {
   func.func public @main(
-      %arg0: tensor<f32> {tf.aliasing_output = 0 : i32}) -> (tensor<f32>, tensor<2xi64>) {
+      %arg0: tensor<f32>) -> (tensor<f32>, tensor<2xi64>) {
     %0 = stablehlo.constant dense<true> : tensor<i1>
     %1 = stablehlo.constant dense<0> : tensor<2xi64>
     %2 = stablehlo.constant dense<0.0> : tensor<f32> loc("positive")
@@ -13,9 +13,8 @@ module @"update" {
     %9 = stablehlo.select %0, %8, %1 : tensor<i1>, tensor<2xi64> loc("positive")
     %10 = stablehlo.and %3, %0 : tensor<i1> loc("positive")
     %11 = stablehlo.sqrt %arg0 : tensor<f32> loc("positive")
-    %12 = stablehlo.select %10, %11, %arg0 : tensor<i1>, tensor<f32>
-    %13 = stablehlo.constant dense<0> : tensor<2xi64>
-    %14 = stablehlo.select %10, %13, %9 : tensor<i1>, tensor<2xi64>
-    return %12, %14 : tensor<f32>, tensor<2xi64>
+    %12 = stablehlo.constant dense<0> : tensor<2xi64>
+    %13 = stablehlo.select %10, %12, %9 : tensor<i1>, tensor<2xi64>
+    return %11, %13 : tensor<f32>, tensor<2xi64>
   }
 }
