@@ -26,7 +26,8 @@ def key(slot: Slot) -> tuple[str, str]:
 
 def caller(modules: Path, inputs: dict[str, np.ndarray]) -> Callable[[], object]:
     manifest, weights = json.loads((modules / "manifest.json").read_text()), np.load(modules / "weights.npz")
-    backend, values, steps = jax.extend.backend.get_backend(), {}, []
+    backend, steps = jax.extend.backend.get_backend(), []
+    values: dict[tuple[str, str], Any] = {}
     for fragment in manifest["fragments"]:
         values |= {key(slot): jax.device_put(weights[slot["weight"]]) for slot in fragment["parameters"] if "weight" in slot}
         executable = backend.compile_and_load((modules / fragment["file"]).read_text(), backend.devices()[:1])

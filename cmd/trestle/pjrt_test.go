@@ -13,6 +13,7 @@ func TestCommandsRunOnPJRT(t *testing.T) {
 	device := "--device=pjrt:" + pjrttest.Plugin(t)
 	trestle(t, 0, "run", colours, orange, device, "--profile").prints("orange").says("xla module")
 	trestle(t, 0, "bench", colours, orange, device, "--allow-tf32", "--duration=50ms", "--json").prints(`"kernels":"pjrt:`, "+tf32")
+	trestle(t, 0, "check", file(t, "graph.pbtxt", fixedShapes), "--feed=x=[2, 3]", device).prints("the pjrt:", "agree")
 	trestle(t, 1, "run", colours, orange, device, "--device-option=colour=blue").says("colour")
 }
 

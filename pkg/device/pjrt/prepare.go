@@ -41,7 +41,7 @@ func (e *executable) bind(ctx context.Context, args []device.Argument) (_ *bindi
 	b := &binding{memory: &e.device.memory}
 	for i, param := range e.program.Module.Main.Params {
 		if e.program.Module.Steady[i] {
-			p.keys[param] = sha256.Sum256([]byte(param.Type.String() + args[i].Weight.Key))
+			p.keys[param] = sha256.Sum256([]byte(param.String() + args[i].Weight.Key))
 			if e.readsParam[i] && args[i].Resident == nil {
 				b.slots = append(b.slots, e.main.params[i])
 			}

@@ -1,3 +1,4 @@
+//nolint:unused // a field holds its place whether or not Go reads it
 package capi
 
 import (
