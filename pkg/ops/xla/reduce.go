@@ -117,8 +117,9 @@ func selectAndScatter(c *op.Lowering) (*hlo.Value, error) {
 	}
 	result := c.In[5].BroadcastTo(x.Shape)
 	for tap := range slices.Backward(taps) { // so that each element meets the source's in order
-		chosen := s.Return(tap, window.Won(winner, tap), c.B.Scalar(tensor.Bool, 0))
-		result = chosen.Select(combine.combine(result, s.Return(tap, source, x.Scalar(0))), result)
+		// With padding between the two uses of result, older XLA for CPUs makes code that doubles with each tap.
+		missed := s.Return(tap, winner.Ne(c.B.Int(tensor.Int32, tap)), c.B.Scalar(tensor.Bool, 1))
+		result = missed.Select(result, combine.combine(result, s.Return(tap, source, x.Scalar(0))))
 	}
 	return result, nil
 }
