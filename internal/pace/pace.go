@@ -17,7 +17,6 @@ const plainShare = 2
 // Start sets the collector's goal after every collection from now on, unless GOGC does. It allows at least so
 // many bytes of garbage. It is for a program's main package, as it affects the whole process.
 func Start(least uint64) {
-	startSettling()
 	if os.Getenv("GOGC") == "" {
 		adjust(least)
 	}

@@ -134,7 +134,7 @@ func (o *Object) indexUpTo(end int64) error {
 		o.digest.Write(chunk.Data)
 		index.add(chunk.Data)
 		index.Sequences = append(index.Sequences, chunk.Sequence)
-		o.store.chunks.remember(index.Object, chunk)
+		o.store.chunks.recent.put(chunkID{index.Object, chunk.Sequence}, chunk.Data)
 	}
 	return nil
 }

@@ -2,13 +2,16 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/trestle-ml/trestle/internal/codec"
 	"github.com/trestle-ml/trestle/internal/crc"
+	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
@@ -16,7 +19,7 @@ import (
 const (
 	recentBlobs = 64
 	// recentChunks saves fetching a chunk again for each of the small weights in it.
-	recentChunks = 8
+	recentChunks = 24
 	// readWindow is how many chunks of one range are fetched at once.
 	readWindow = 3
 )
@@ -113,6 +116,8 @@ var errFileGone = status.Errorf(status.DataLoss, "a stored file of the model is 
 type chunkReader struct {
 	stream stream
 	recent recent[chunkID, []byte]
+	// fetching lets the readers of neighbouring weights share one request.
+	fetching singleflight.Group
 	// handover is nil unless the server is in this process.
 	handover *Handover
 }
@@ -141,9 +146,9 @@ func (r *chunkReader) read(ctx context.Context, index *blobIndex, offset int64, 
 		return nil
 	}
 	copyChunk := func(ctx context.Context, i int) error {
-		chunk, err := r.chunk(ctx, index, i)
+		start := index.start(i)
+		chunk, err := r.chunk(ctx, index, i, start < offset || index.Ends[i] > end)
 		if err == nil {
-			start := index.start(i)
 			copy(into[max(start-offset, 0):], chunk[max(offset-start, 0):])
 		}
 		return err
@@ -161,10 +166,32 @@ func (r *chunkReader) read(ctx context.Context, index *blobIndex, offset int64, 
 	return group.Wait()
 }
 
-func (r *chunkReader) chunk(ctx context.Context, index *blobIndex, i int) ([]byte, error) {
-	if chunk, found := r.recent.get(chunkID{index.Object, index.Sequences[i]}); found {
+// chunk returns one of an object's. One that is shared with other ranges is kept for them.
+func (r *chunkReader) chunk(ctx context.Context, index *blobIndex, i int, shared bool) ([]byte, error) {
+	id := chunkID{index.Object, index.Sequences[i]}
+	if chunk, found := r.recent.get(id); found {
 		return chunk, nil
 	}
+	if !shared {
+		return r.fetch(ctx, index, i)
+	}
+	// The request serves others too, so it outlasts this reader's context, though not the bus's patience.
+	asOfNow := *index // an import adds to its index as it reads
+	select {
+	case got := <-r.fetching.DoChan(fmt.Sprint(id), func() (any, error) {
+		chunk, err := r.fetch(context.WithoutCancel(ctx), &asOfNow, i)
+		if err == nil {
+			r.recent.put(id, chunk)
+		}
+		return chunk, err
+	}):
+		return got.Val.([]byte), got.Err
+	case <-ctx.Done():
+		return nil, bus.Ended(ctx, "a stored file")
+	}
+}
+
+func (r *chunkReader) fetch(ctx context.Context, index *blobIndex, i int) ([]byte, error) {
 	message, err := r.next(ctx, index.Object, index.Sequences[i])
 	if err != nil {
 		return nil, err
@@ -172,12 +199,7 @@ func (r *chunkReader) chunk(ctx context.Context, index *blobIndex, i int) ([]byt
 	if message.Sequence != index.Sequences[i] || int64(len(message.Data)) != index.Ends[i]-index.start(i) || crc.Sum(message.Data) != index.Sums[i] {
 		return nil, errFileGone
 	}
-	r.remember(index.Object, message)
 	return message.Data, nil
-}
-
-func (r *chunkReader) remember(object string, chunk *jetstream.RawStreamMsg) {
-	r.recent.put(chunkID{object, chunk.Sequence}, chunk.Data)
 }
 
 // next fetches the first chunk of an object at or after a place in the stream.

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// recentTime is how long values outlive the last to be added. They serve a load, and a warm executor has no use for them.
-const recentTime = time.Second
+// recentTime is how long values outlive the last use of any. They serve a load, and a warm executor has no use for them.
+const recentTime = 250 * time.Millisecond
 
 // recent holds the few values that were used last.
 type recent[K comparable, V any] struct {
@@ -31,6 +31,7 @@ func (r *recent[K, V]) get(key K) (value V, found bool) {
 	}
 	hit := r.entries[i]
 	r.entries = append(slices.Delete(r.entries, i, i+1), hit)
+	r.expiry.Reset(recentTime)
 	return hit.value, true
 }
 

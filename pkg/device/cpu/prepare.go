@@ -7,6 +7,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/pace"
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -90,6 +91,9 @@ func (e *executable) prepare(ctx context.Context, b *binding, args []device.Argu
 	}
 	for _, v := range e.kept {
 		b.addresses = append(b.addresses, address(p.bytes[v]))
+	}
+	if len(p.todo) > 0 { // a new shape mostly finds all that it needs
+		pace.Settle()
 	}
 	return nil
 }

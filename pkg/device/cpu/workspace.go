@@ -4,7 +4,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/trestle-ml/trestle/internal/pace"
 	"github.com/trestle-ml/trestle/internal/pages"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
@@ -82,5 +81,4 @@ func (w *workspace) close() {
 	for _, unused := range w.homes {
 		unused.Free()
 	}
-	pace.Settle()
 }
