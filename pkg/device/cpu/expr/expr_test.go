@@ -121,7 +121,7 @@ func ulps(got, want float64) float64 {
 func TestFunctionsAreAccurate(t *testing.T) {
 	bounds := map[hlo.Op]float64{
 		hlo.Exponential: 1.5, hlo.ExponentialMinusOne: 2, hlo.Log: 2, hlo.LogPlusOne: 2.5, hlo.Logistic: 3, hlo.Tanh: 3, hlo.Rsqrt: 1.5,
-		hlo.Erf: 3.5, hlo.Erfc: 6, hlo.Sine: 2.5, hlo.Cosine: 2.5, hlo.Tan: 5, hlo.Power: 4,
+		hlo.Erf: 3.5, hlo.Erfc: 6, hlo.Sine: 2.5, hlo.Cosine: 2.5, hlo.Tan: 5, hlo.Power: 4, hlo.Atan2: 3,
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	number := func() float64 {
@@ -134,7 +134,7 @@ func TestFunctionsAreAccurate(t *testing.T) {
 	wide := []*tensor.Tensor{operands[0].Cast(tensor.Float64), operands[1].Cast(tensor.Float64)}
 	for op, bound := range bounds {
 		arity := 1
-		if op == hlo.Power {
+		if op == hlo.Power || op == hlo.Atan2 {
 			arity = 2
 		}
 		got := run(t, instruction(hlo.Value{Op: op}, operands[:arity]...), operands[:arity], vector.Host().Vecs).Float64s()

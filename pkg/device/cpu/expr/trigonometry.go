@@ -100,8 +100,8 @@ func (g *Graph) atan2(y, x Node) Node {
 	far, near := g.binary(vector.Max, across, up), g.binary(vector.Min, across, up)
 	level := g.binary(vector.Equal, far, near) // two zeros or two infinities have no quotient
 	diagonal := g.or(g.binary(vector.Greater, near, g.times(far, g.float(math.Sqrt2-1))), g.and(level, g.is(far, vector.Greater, 0)))
-	// Halving keeps the sum finite.
-	scale := g.choose(g.is(near, vector.Greater, 1), g.float(0.5), g.float(1))
+	// Scaling keeps the sum finite, and the difference from being subnormal.
+	scale := g.choose(g.is(far, vector.Greater, 1), g.choose(diagonal, g.float(0.5), g.float(1)), g.float(0x1p60))
 	far, near = g.times(far, scale), g.times(near, scale)
 	t := g.over(g.minus(near, g.and(far, diagonal)), g.plus(far, g.and(near, diagonal)))
 	t = g.binary(vector.AndNot, level, t)

@@ -27,7 +27,7 @@ func floatArithmetic[T float]() *arithmetic[T] {
 			}
 		}
 	}
-	for op, f := range map[hlo.Op]func(x, y float64) float64{hlo.Remainder: math.Mod, hlo.Power: math.Pow, hlo.Atan2: math.Atan2} {
+	for op, f := range map[hlo.Op]func(x, y float64) float64{hlo.Remainder: floatRemainder, hlo.Power: math.Pow, hlo.Atan2: math.Atan2} {
 		a.binary[op] = func(out, x, y []T) {
 			for i := range out {
 				out[i] = T(f(float64(x[i]), float64(y[i])))
@@ -36,6 +36,20 @@ func floatArithmetic[T float]() *arithmetic[T] {
 	}
 	a.mixed, a.rank = map[hlo.Op]row{hlo.Complex: binaryRow(joinParts[T])}, rankFloats[T]
 	return a
+}
+
+// floatRemainder is math.Mod, which finds the quotient bit by bit, for the quotients that one division gives.
+func floatRemainder(x, y float64) float64 {
+	a, b := math.Abs(x), math.Abs(y)
+	quotient := math.Trunc(a / b)
+	if !(quotient < 0x1p52 && b < math.MaxFloat64) {
+		return math.Mod(x, y)
+	}
+	rest := math.FMA(-quotient, b, a)
+	if rest < 0 { // the quotient was rounded up
+		rest += b
+	}
+	return math.Copysign(rest, x)
 }
 
 func floatAbs[T float](out, x []T) {
