@@ -172,6 +172,10 @@ func (t *Tensor) Cast(dtype DType) *Tensor {
 		return t
 	case t.dtype.IsComplex():
 		return FromComplex128s(dtype, t.shape, t.Complex128s())
+	case t.dtype == Float32 && dtype == Float64:
+		return Vector(t.Float64s()...).View(0, t.shape)
+	case t.dtype == Float64:
+		return FromFloat64s(dtype, t.shape, Data[float64](t))
 	case t.dtype.IsFloat():
 		return FromFloat64s(dtype, t.shape, t.Float64s())
 	case t.dtype == Uint64:

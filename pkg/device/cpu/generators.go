@@ -18,5 +18,5 @@ func newGenerators(target string) []kernel.Generator {
 	if isa == nil {
 		return nil
 	}
-	return []kernel.Generator{tile.NewGenerator(isa), loop.NewGenerator(isa), panel.NewGenerator(isa)}
+	return []kernel.Generator{tile.NewGenerator(isa), loop.NewGenerator(isa), panel.Generator{}}
 }

@@ -64,6 +64,25 @@ var kernelCounts = []struct {
 		w := f.input(90, 40).Mul(f.input(40))
 		return []*hlo.Value{w.Pad(w.Scalar(0), []int{0, 0}, []int{0, 8}, nil).Reshape(90, 3, 16).Transpose(1, 0, 2)}
 	}},
+	{"the magnitude of a complex product", 1, func(f formula) []*hlo.Value {
+		z := f.Parameter(hlo.Type{DType: tensor.Complex64, Shape: tensor.Shape{30, 65}})
+		return []*hlo.Value{z.Mul(f.input(30, 65).Apply(hlo.Complex, f.input(30, 65)).Exp()).Sub(f.input(65).Convert(z.DType)).Abs()}
+	}},
+	{"the best entries and their positions", 1, func(f formula) []*hlo.Value {
+		x := f.input(9, 700)
+		return x.Sort(hlo.GT, 5, f.Iota(tensor.Int32, x.Shape, 1))
+	}},
+	{"the taps of a resize of three channels", 1, func(f formula) []*hlo.Value {
+		x := f.input(60, 50, 3)
+		tap := func() *hlo.Value {
+			return x.Take(f.Parameter(hlo.Type{DType: tensor.Int32, Shape: tensor.Shape{80}}), 1, 0).Mul(f.input(80, 1))
+		}
+		return []*hlo.Value{tap().Add(tap()).Add(tap()).Add(tap())}
+	}},
+	{"a float64 depthwise convolution", 1, func(f formula) []*hlo.Value {
+		of := func(shape ...int) *hlo.Value { return f.Parameter(hlo.Type{DType: tensor.Float64, Shape: shape}) }
+		return []*hlo.Value{of(2, 20, 21, 8).Convolve(of(3, 2, 1, 8), hlo.Window{Strides: []int{2, 1}, Dilations: []int{1, 3}}, 8, 1)}
+	}},
 	{"costly work is not repeated under a broadcast", 2, func(f formula) []*hlo.Value {
 		return []*hlo.Value{f.input(300, 64).Mul(f.input(64).Exp())}
 	}},

@@ -52,7 +52,13 @@ func (t *tiler) choose(v *hlo.Value) *hlo.Value {
 	if v.Op == hlo.DotGeneral && v.DType.IsComplex() {
 		return fromRealDots(v)
 	}
-	if v.DType != tensor.Float32 || v.Size() == 0 || slices.ContainsFunc(v.Operands, func(operand *hlo.Value) bool { return operand.Size() == 0 }) {
+	if v.Size() == 0 || slices.ContainsFunc(v.Operands, func(operand *hlo.Value) bool { return operand.Size() == 0 }) {
+		return nil
+	}
+	if v.DType == tensor.Float64 && v.Op == hlo.Convolution {
+		return depthwiseAsSum(v)
+	}
+	if v.DType != tensor.Float32 {
 		return nil
 	}
 	switch v.Op {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/tile"
 	"github.com/trestle-ml/trestle/pkg/hlo"
+	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // convolution returns a tile fusion, or simpler convolutions that come back here in their turn.
@@ -46,6 +47,31 @@ func (t *tiler) convolution(v *hlo.Value) *hlo.Value {
 	return t.fuse(func(params []*hlo.Value) *hlo.Value {
 		return params[0].Convolve(tile.UnpackKernel(params[1], kernel.Shape), hlo.Window{Strides: v.Window.Strides, Dilations: v.Window.Dilations}, groups, 1)
 	}, padded(x, v.Window), packed)
+}
+
+// depthwiseAsSum writes a small depthwise convolution as a term for each tap, for a loop kernel, or returns nil.
+func depthwiseAsSum(v *hlo.Value) (sum *hlo.Value) {
+	const mostTaps = 25
+	w, channels := v.Window, v.Shape[v.Rank()-1]
+	taps := tensor.Shape(w.Sizes).Size()
+	if v.FeatureGroups != channels || v.Operands[0].Shape[v.Rank()-1] != channels || v.BatchGroups > 1 ||
+		taps > mostTaps || !allEqual(w.BaseDilations, 1) || mostlyPadding(v) {
+		return nil
+	}
+	x, weights := padded(v.Operands[0], w), v.Operands[1].Reshape(taps, channels)
+	for tap := range taps {
+		starts, limits := make([]int, v.Rank()), v.Shape.Clone()
+		for i, stride := range tensor.Shape(w.Sizes).Strides() {
+			starts[i+1] = tap / stride % w.Sizes[i] * w.Dilations[i]
+			limits[i+1] = starts[i+1] + (v.Shape[i+1]-1)*w.Strides[i] + 1
+		}
+		term := x.Slice(starts, limits, slices.Concat([]int{1}, w.Strides, []int{1})).Mul(weights.SliceAxis(0, tap, tap+1).Reshape(channels))
+		if sum != nil {
+			term = sum.Add(term)
+		}
+		sum = term
+	}
+	return sum
 }
 
 // mostlyPadding reports whether a padded copy of a convolution's input would dwarf its operands and result,

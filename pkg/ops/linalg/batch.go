@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -89,16 +90,23 @@ func solveEach[T scalar](k *op.Call, p problem, solve solver[T]) ([]*tensor.Tens
 		}
 	}
 	operands := batchOperands[T](k.In[:p.operands], batch)
-	for item := range count {
-		results, err := solve(k, operands(item))
-		if err := cmp.Or(k.Context.Err(), err); err != nil {
-			return nil, err
-		}
-		for i, output := range outputs {
-			if size := output.Len() / count; !omitted(k.Node, i) {
-				copy(tensor.Data[T](output)[item*size:][:size], results[i])
+	const itemCycles, elementCycles = 1024, 32
+	err = parallel.For(k.Context, count, itemCycles+elementCycles*k.In[0].Len()/max(count, 1), func(start, end int) error {
+		for item := start; item < end; item++ {
+			results, err := solve(k, operands(item))
+			if err := cmp.Or(k.Context.Err(), err); err != nil {
+				return err
+			}
+			for i, output := range outputs {
+				if size := output.Len() / count; !omitted(k.Node, i) {
+					copy(tensor.Data[T](output)[item*size:][:size], results[i])
+				}
 			}
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	for i, dtype := range k.OutTypes {
 		outputs[i] = outputs[i].Cast(dtype)

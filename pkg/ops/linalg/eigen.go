@@ -32,10 +32,12 @@ func mirrored[T scalar](k *op.Call, a matrix[T]) matrix[T] {
 func symmetricEigen(k *op.Call, in []matrix[float64]) ([][]float64, error) {
 	a := mirrored(k, in[0])
 	var factors mat.EigenSym
-	if !a.finite() || !factors.Factorize(mat.NewSymDense(a.rows, a.data), true) {
+	if !a.finite() || !factors.Factorize(mat.NewSymDense(a.rows, a.data), !omitted(k.Node, 1)) {
 		return nil, errNotConverged()
 	}
-	factors.VectorsTo(mat.NewDense(a.rows, a.rows, a.data))
+	if !omitted(k.Node, 1) {
+		factors.VectorsTo(mat.NewDense(a.rows, a.rows, a.data))
+	}
 	return [][]float64{factors.Values(nil), a.data}, nil
 }
 

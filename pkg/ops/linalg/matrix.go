@@ -5,6 +5,8 @@ import (
 	"math"
 	"math/cmplx"
 	"slices"
+
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 )
 
 type scalar interface{ float64 | complex128 }
@@ -27,16 +29,22 @@ func narrow[T scalar](z complex128) T {
 
 func fromReal[T scalar](x float64) T { return narrow[T](complex(x, 0)) }
 
-func conj[T scalar](x T) T { return narrow[T](cmplx.Conj(widen(x))) }
+func conj[T scalar](x T) T {
+	if z, isComplex := any(&x).(*complex128); isComplex {
+		*z = cmplx.Conj(*z)
+	}
+	return x
+}
 
-func abs[T scalar](x T) float64 { return cmplx.Abs(widen(x)) }
+func abs[T scalar](x T) float64 {
+	if value, isReal := any(&x).(*float64); isReal {
+		return math.Abs(*value)
+	}
+	return cmplx.Abs(widen(x))
+}
 
 // addScaled adds by·x to y.
-func addScaled[T scalar](y []T, by T, x []T) {
-	for i, value := range x[:len(y)] {
-		y[i] += by * value
-	}
-}
+func addScaled[T scalar](y []T, by T, x []T) { routine.AddScaled(y, x, by) }
 
 func scale[T scalar](x []T, by T) {
 	for i := range x {
@@ -123,22 +131,42 @@ func (m matrix[T]) columns(order []int) matrix[T] {
 }
 
 func (m matrix[T]) adjoint() matrix[T] {
+	const band = 8 // rows, which fill a cache line of each row of the result
 	result := newMatrix[T](m.cols, m.rows)
-	for i := range m.rows {
-		for j, value := range m.row(i) {
-			result.row(j)[i] = conj(value)
+	for first := 0; first < m.rows; first += band {
+		for j := range m.cols {
+			for i := first; i < min(first+band, m.rows); i++ {
+				result.data[j*m.rows+i] = m.data[i*m.cols+j]
+			}
+		}
+	}
+	if complexes, isComplex := any(&result.data).(*[]complex128); isComplex {
+		for i, z := range *complexes {
+			(*complexes)[i] = cmplx.Conj(z)
 		}
 	}
 	return result
 }
 
-func (m matrix[T]) times(other matrix[T]) matrix[T] {
-	result := newMatrix[T](m.rows, other.cols)
-	for i := range m.rows {
-		for j, value := range m.row(i) {
-			addScaled(result.row(i), value, other.row(j))
+// from returns the part of m that starts at a row and a column, or nothing if that is past its end.
+func (m matrix[T]) from(i, j int) routine.Matrix[T] {
+	return routine.Matrix[T]{Data: m.data[min(i*m.cols+j, len(m.data)):], Stride: m.cols}
+}
+
+// negated returns a copy of a part of m, with its signs changed, in spare memory.
+func (m matrix[T]) negated(spare []T, i, j, rows, cols int) matrix[T] {
+	part := matrix[T]{rows, cols, spare[:rows*cols]}
+	for r := range rows {
+		for c, value := range m.row(i + r)[j:][:cols] {
+			part.data[r*cols+c] = -value
 		}
 	}
+	return part
+}
+
+func (m matrix[T]) times(other matrix[T]) matrix[T] {
+	result := newMatrix[T](m.rows, other.cols)
+	routine.AddProduct(result.from(0, 0), m.from(0, 0), other.from(0, 0), m.rows, other.cols, m.cols)
 	return result
 }
 

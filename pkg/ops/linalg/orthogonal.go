@@ -7,6 +7,7 @@ import (
 
 	"gonum.org/v1/gonum/mat"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -42,13 +43,10 @@ func (r reflector[T]) adjoint() reflector[T] { return reflector[T]{r.start, r.v,
 
 // applyLeft multiplies a from the left, where its columns before first are known not to change.
 func (r reflector[T]) applyLeft(a matrix[T], first int) {
-	sums := make([]T, a.cols-first)
-	for i, weight := range r.v {
-		addScaled(sums, conj(weight), a.row(r.start + i)[first:])
-	}
-	for i, weight := range r.v {
-		addScaled(a.row(r.start + i)[first:], -r.tau*weight, sums)
-	}
+	sums, part := matrix[T]{1, a.cols - first, make([]T, a.cols-first)}, a.from(r.start, first)
+	routine.AddSpacedRows(sums.data, part.Data, a.cols, matrix[T]{len(r.v), 1, r.v}.adjoint().data)
+	scale(sums.data, -r.tau)
+	routine.AddProduct(part, routine.Matrix[T]{Data: r.v, Stride: 1}, sums.from(0, 0), len(r.v), sums.cols, 1)
 }
 
 // applyRight multiplies a from the right.

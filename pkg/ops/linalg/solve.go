@@ -2,7 +2,6 @@ package linalg
 
 import (
 	"cmp"
-	"context"
 	"math"
 	"slices"
 
@@ -13,49 +12,6 @@ import (
 )
 
 func errSingular() error { return status.Invalidf("the matrix is not invertible") }
-
-// substitute overwrites b with the solution of a·x = b, reading one triangle of a.
-// With unit set, the diagonal counts as ones.
-func substitute[T scalar](ctx context.Context, a, b matrix[T], lower, unit bool) matrix[T] {
-	for step := 0; step < a.rows && ctx.Err() == nil; step++ {
-		i, start, end := step, 0, step
-		if !lower {
-			i, start, end = a.rows-1-step, a.rows-step, a.rows
-		}
-		for j := start; j < end; j++ {
-			addScaled(b.row(i), -a.at(i, j), b.row(j))
-		}
-		if !unit {
-			scale(b.row(i), 1/a.at(i, i))
-		}
-	}
-	return b
-}
-
-// factorLU overwrites a with its factors. It returns where each row came from, and the sign of that permutation.
-func factorLU[T scalar](ctx context.Context, a matrix[T]) (origins []int, sign T) {
-	origins, sign = make([]int, a.rows), 1
-	for i := range origins {
-		origins[i] = i
-	}
-	for j := 0; j < a.rows && ctx.Err() == nil; j++ {
-		pivot, largest := j, abs(a.at(j, j))
-		for i := j + 1; i < a.rows; i++ {
-			if size := abs(a.at(i, j)); size > largest {
-				pivot, largest = i, size
-			}
-		}
-		if pivot != j {
-			a.swapRows(j, pivot)
-			origins[j], origins[pivot], sign = origins[pivot], origins[j], -sign
-		}
-		for i := j + 1; i < a.rows && largest != 0; i++ {
-			a.row(i)[j] /= a.at(j, j)
-			addScaled(a.row(i)[j+1:], -a.at(i, j), a.row(j)[j+1:])
-		}
-	}
-	return origins, sign
-}
 
 func checkPivots[T scalar](a matrix[T]) error {
 	if slices.Contains(a.diagonal(), 0) {
@@ -122,23 +78,6 @@ func logDeterminant[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
 func determinant[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
 	parts, err := logDeterminant(k, in)
 	return [][]T{{parts[0][0] * fromReal[T](math.Exp(real(widen(parts[1][0]))))}}, err
-}
-
-// factorCholesky overwrites a with its lower factor, and reports whether it was positive definite.
-func factorCholesky[T scalar](ctx context.Context, a matrix[T]) bool {
-	for i := 0; i < a.rows && ctx.Err() == nil; i++ {
-		row := a.row(i)
-		for j := range i {
-			row[j] = (row[j] - inner(row[:j], a.row(j))) / a.at(j, j)
-		}
-		rest := real(widen(row[i] - inner(row[:i], row)))
-		if rest <= 0 {
-			return false
-		}
-		row[i] = fromReal[T](math.Sqrt(rest))
-	}
-	a.lower()
-	return true
 }
 
 func cholesky[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel/kerneltest"
-	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -19,12 +18,13 @@ func TestProductsMatchTheEvaluator(t *testing.T) {
 		of := func(shape ...int) *hlo.Value { return b.Parameter(hlo.Type{DType: dtype, Shape: tensor.Shape(shape)}) }
 		for _, v := range []*hlo.Value{
 			of(8, 1).MatMul(of(1, 4)), of(3, 5).MatMul(of(5, 2)), of(75, 259).MatMul(of(259, 7)), of(17, 3).MatMul(of(3, 131)),
+			of(1, 300).MatMul(of(300, 1100)), of(9, 140).DotGeneral(of(133, 140), hlo.DotDims{LeftContract: []int{1}, RightContract: []int{1}}),
 			of(2, 21, 6).Convolve(of(3, 3, 10), window, 2, 1),
 		} {
 			if b.Err() != nil {
 				t.Fatal(b.Err())
 			}
-			kerneltest.Check(t, NewGenerator(vector.Host()), v, kerneltest.RandomFor(rand.New(rand.NewPCG(1, 2)), v.Operands), 1e-12)
+			kerneltest.Check(t, Generator{}, v, kerneltest.RandomFor(rand.New(rand.NewPCG(1, 2)), v.Operands), 1e-12)
 		}
 	}
 }

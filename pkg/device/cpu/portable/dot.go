@@ -23,14 +23,14 @@ func volume(axes []axis) int {
 }
 
 // Product returns the kernel of a dot or a convolution. If multiply is nil, Go loops do all the work.
-func Product[T number](v *hlo.Value, multiply Multiplier) *kernel.Kernel {
+func Product[T number](v *hlo.Value, multiply Multiplier[T]) *kernel.Kernel {
 	if v.Op == hlo.Convolution {
 		return convolution[T](v, multiply)
 	}
 	return dot[T](v, multiply)
 }
 
-func dot[T number](v *hlo.Value, multiply Multiplier) *kernel.Kernel {
+func dot[T number](v *hlo.Value, multiply Multiplier[T]) *kernel.Kernel {
 	left, right := newMatrix(v.Operands[0].Type, v.Dot.LeftBatch, v.Dot.LeftContract), newMatrix(v.Operands[1].Type, v.Dot.RightBatch, v.Dot.RightContract)
 	p := &product[T]{batches: volume(left.batch), rows: volume(left.free), columns: volume(right.free), terms: volume(left.terms), right: right}
 	p.rowStride, p.batchStride, p.multiply = p.columns, p.rows*p.columns, multiply
@@ -52,7 +52,7 @@ func dot[T number](v *hlo.Value, multiply Multiplier) *kernel.Kernel {
 }
 
 // convolution is a product for each group, whose left matrix is the input's windows, unfolded a block at a time.
-func convolution[T number](v *hlo.Value, multiply Multiplier) *kernel.Kernel {
+func convolution[T number](v *hlo.Value, multiply Multiplier[T]) *kernel.Kernel {
 	x, weights, last := v.Operands[0], v.Operands[1], v.Rank()-1
 	size := x.Size()
 	if size == 0 {

@@ -4,22 +4,19 @@ import (
 	"unsafe"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 )
 
 // The blocks of a product. A packed panel of the right matrix stays in the first-level cache while the left block goes by.
 const (
-	blockRows    = 64
+	blockRows    = 96
 	blockColumns = 128
 	blockTerms   = 256
-	// PanelColumns is the width of a panel.
-	PanelColumns = 4
-	// MultiplierRows is how many rows a Multiplier takes.
-	MultiplierRows = 8
+	panelColumns = 4
 )
 
-// Multiplier is a faster innermost loop. It multiplies rows that lie one after another by a panel, and writes
-// a row of sums for each. All three lie in the worker's scratch.
-type Multiplier func(w *kernel.Worker, sums, left, panel unsafe.Pointer, terms int)
+// Multiplier is a faster way to add the product of two blocks to a third.
+type Multiplier[T number] func(sums, left, right routine.Matrix[T], rows, columns, terms int)
 
 // product is a batch of matrix products, whose operands are known only through the functions that pack them.
 type product[T number] struct {
@@ -31,7 +28,7 @@ type product[T number] struct {
 	packScratch int
 	right       matrix
 	// multiply may be nil.
-	multiply Multiplier
+	multiply Multiplier[T]
 }
 
 // block is a part of a product.
@@ -83,22 +80,22 @@ func isRun(offsets []int) bool {
 }
 
 // packRight writes panels of a few columns, repeating the last column to fill the last panel.
-func (p *product[T]) packRight(packed [][PanelColumns]T, operand, scratch unsafe.Pointer, b block) {
+func (p *product[T]) packRight(packed [][panelColumns]T, operand, scratch unsafe.Pointer, b block) {
 	base, columns, terms := p.right.offsetsIn(scratch, b, b.column, b.columns)
 	x, last := kernel.Slice[T](operand, p.right.size)[base:], len(columns)-1
 	j := 0
 	if isRun(columns) { // reading along the rows spares the cache, whose sets a column may all fall into
 		for k, at := range terms {
 			row := x[at+columns[0]:][:len(columns)]
-			for panel := range len(columns) / PanelColumns {
-				packed[panel*b.terms+k] = [PanelColumns]T(row[panel*PanelColumns:])
+			for panel := range len(columns) / panelColumns {
+				packed[panel*b.terms+k] = [panelColumns]T(row[panel*panelColumns:])
 			}
 		}
-		j = len(columns) / PanelColumns * PanelColumns
+		j = len(columns) / panelColumns * panelColumns
 	}
-	for ; j <= last; j += PanelColumns {
+	for ; j <= last; j += panelColumns {
 		c0, c1, c2, c3 := columns[j], columns[min(j+1, last)], columns[min(j+2, last)], columns[min(j+3, last)]
-		panel := packed[j/PanelColumns*b.terms:][:len(terms)]
+		panel := packed[j/panelColumns*b.terms:][:len(terms)]
 		for k, at := range terms {
 			to := &panel[k]
 			to[0], to[1], to[2], to[3] = x[at+c0], x[at+c1], x[at+c2], x[at+c3]
@@ -111,14 +108,16 @@ func (p *product[T]) kernel() *kernel.Kernel {
 	if p.terms == 0 {
 		return zeros(size * sizeOf[T]())
 	}
-	rows, columns, terms := min(p.rows, blockRows), min(p.columns, blockColumns), min(p.terms, blockTerms)
-	down, across, panels := ceilDiv(p.rows, rows), ceilDiv(p.columns, columns), ceilDiv(columns, PanelColumns)
-	rightAt := kernel.Align(rows * terms * sizeOf[T]())
-	spareAt := rightAt + kernel.Align(panels*terms*sizeOf[[PanelColumns]T]())
-	cycles, scratch := 128+(rows+2)*(columns+2)*p.terms, spareAt+max(offsetScratch, p.packScratch, sizeOf[[MultiplierRows][PanelColumns]T]())
+	rows, columns, terms := ceilDiv(p.rows, ceilDiv(p.rows, blockRows)), min(p.columns, blockColumns), min(p.terms, blockTerms)
+	if p.readsRightInPlace() {
+		columns = min(p.columns, 4*blockColumns) // long runs let the processor fetch ahead
+	}
+	down, across := ceilDiv(p.rows, rows), ceilDiv(p.columns, columns)
+	rightAt, rightSize := kernel.Align(rows*terms*sizeOf[T]()), terms*paddedRow[T](min(columns, blockColumns))
+	spareAt := rightAt + kernel.Align(rightSize*sizeOf[T]())
+	cycles, scratch := 128+(rows+2)*(columns+2)*p.terms, spareAt+max(offsetScratch, p.packScratch)
 	return loop(p.batches*down*across, cycles, scratch, func(c *kernel.Call, w *kernel.Worker, start, end int) {
-		left, right := kernel.Slice[T](w.Scratch, rows*terms), kernel.Slice[[PanelColumns]T](unsafe.Add(w.Scratch, rightAt), panels*terms)
-		spare := unsafe.Add(w.Scratch, spareAt)
+		left, right, spare := kernel.Slice[T](w.Scratch, rows*terms), unsafe.Add(w.Scratch, rightAt), unsafe.Add(w.Scratch, spareAt)
 		for item := start; item < end; item++ {
 			b := block{batch: item / across / down, row: item / across % down * rows, column: item % across * columns}
 			b.rows, b.columns = min(rows, p.rows-b.row), min(columns, p.columns-b.column)
@@ -129,26 +128,59 @@ func (p *product[T]) kernel() *kernel.Kernel {
 			for ; b.term < p.terms; b.term += terms {
 				b.terms = min(terms, p.terms-b.term)
 				p.packLeft(left, c.Buffers[0], spare, b)
-				p.packRight(right, c.Buffers[1], spare, b)
-				p.accumulate(w, spare, out, left, right, b)
+				if p.multiply != nil {
+					sums, weights := routine.Matrix[T]{Data: out, Stride: p.rowStride}, routine.Matrix[T]{Data: left, Stride: b.terms}
+					p.multiply(sums, weights, p.rightRows(kernel.Slice[T](right, rightSize), c.Buffers[1], spare, b), b.rows, b.columns, b.terms)
+					continue
+				}
+				panels := kernel.Slice[[panelColumns]T](right, rightSize/panelColumns)
+				p.packRight(panels, c.Buffers[1], spare, b)
+				p.accumulate(out, left, panels, b)
 			}
 		}
 	})
 }
 
-func (p *product[T]) accumulate(w *kernel.Worker, spare unsafe.Pointer, out, left []T, right [][PanelColumns]T, b block) {
-	for j := 0; j < b.columns; j += PanelColumns {
-		panel, width := right[j/PanelColumns*b.terms:][:b.terms], min(PanelColumns, b.columns-j)
-		i := 0
-		for ; p.multiply != nil && i+MultiplierRows <= b.rows; i += MultiplierRows {
-			p.multiply(w, spare, unsafe.Pointer(&left[i*b.terms]), unsafe.Pointer(&panel[0]), b.terms)
-			for r, sums := range (*[MultiplierRows][PanelColumns]T)(spare) {
-				row := out[(i+r)*p.rowStride+j:][:width]
-				add(row, row, sums[:])
+// paddedRow returns a length that holds whole panels, and is an odd number of cache lines so that a column falls into all sets.
+func paddedRow[T number](columns int) int {
+	line := kernel.Alignment / sizeOf[T]()
+	return (ceilDiv(columns, line) | 1) * line
+}
+
+// readsRightInPlace reports whether the right matrix has plain rows, which are read too seldom to be worth copying.
+func (p *product[T]) readsRightInPlace() bool {
+	const fewRows = 8
+	return p.multiply != nil && p.rows <= fewRows && len(p.right.terms) == 1 && len(p.right.free) == 1 && p.right.free[0].from == 1
+}
+
+// rightRows returns a block of the right matrix, row by row.
+func (p *product[T]) rightRows(packed []T, operand, scratch unsafe.Pointer, b block) routine.Matrix[T] {
+	x := kernel.Slice[T](operand, p.right.size)
+	if p.readsRightInPlace() {
+		_, base := locate(p.right.batch, b.batch)
+		return routine.Matrix[T]{Data: x[base:], Stride: p.right.terms[0].from}.From(b.term, b.column)
+	}
+	base, columns, terms := p.right.offsetsIn(scratch, b, b.column, b.columns)
+	x, stride := x[base:], paddedRow[T](b.columns)
+	if isRun(columns) {
+		for k, at := range terms {
+			copy(packed[k*stride:][:len(columns)], x[at+columns[0]:])
+		}
+	} else {
+		for j, column := range columns {
+			for k, at := range terms {
+				packed[k*stride+j] = x[column+at]
 			}
 		}
-		for ; i < b.rows; i += 2 {
-			var sums [2][PanelColumns]T
+	}
+	return routine.Matrix[T]{Data: packed, Stride: stride}
+}
+
+func (p *product[T]) accumulate(out, left []T, right [][panelColumns]T, b block) {
+	for j := 0; j < b.columns; j += panelColumns {
+		panel, width := right[j/panelColumns*b.terms:][:b.terms], min(panelColumns, b.columns-j)
+		for i := 0; i < b.rows; i += 2 {
+			var sums [2][panelColumns]T
 			if i+1 < b.rows {
 				twoRows(&sums, left[i*b.terms:], left[(i+1)*b.terms:], panel)
 				second := out[(i+1)*p.rowStride+j:][:width]
@@ -163,7 +195,7 @@ func (p *product[T]) accumulate(w *kernel.Worker, spare unsafe.Pointer, out, lef
 }
 
 // twoRows keeps eight sums, which with their factors is as many as fit the registers of every processor.
-func twoRows[T number](sums *[2][PanelColumns]T, upper, lower []T, panel [][PanelColumns]T) {
+func twoRows[T number](sums *[2][panelColumns]T, upper, lower []T, panel [][panelColumns]T) {
 	var u0, u1, u2, u3, l0, l1, l2, l3 T
 	upper, lower = upper[:len(panel)], lower[:len(panel)]
 	for k := range panel {
@@ -173,14 +205,14 @@ func twoRows[T number](sums *[2][PanelColumns]T, upper, lower []T, panel [][Pane
 		u2, l2 = u2+u*columns[2], l2+l*columns[2]
 		u3, l3 = u3+u*columns[3], l3+l*columns[3]
 	}
-	*sums = [2][PanelColumns]T{{u0, u1, u2, u3}, {l0, l1, l2, l3}}
+	*sums = [2][panelColumns]T{{u0, u1, u2, u3}, {l0, l1, l2, l3}}
 }
 
-func oneRow[T number](sums *[PanelColumns]T, x []T, panel [][PanelColumns]T) {
+func oneRow[T number](sums *[panelColumns]T, x []T, panel [][panelColumns]T) {
 	var s0, s1, s2, s3 T
 	for k, value := range x[:len(panel)] {
 		columns := &panel[k]
 		s0, s1, s2, s3 = s0+value*columns[0], s1+value*columns[1], s2+value*columns[2], s3+value*columns[3]
 	}
-	*sums = [PanelColumns]T{s0, s1, s2, s3}
+	*sums = [panelColumns]T{s0, s1, s2, s3}
 }

@@ -90,7 +90,7 @@ func isPositions(sort *hlo.Value, operand int) bool {
 func (s sorter[T]) kernel(v *hlo.Value) *kernel.Kernel {
 	shape, kept := v.Operands[0].Shape, v.Index
 	length := shape[len(shape)-1]
-	room := min(length, 2*kept+16)
+	room := min(length, kept+kept*3/4+1)
 	picks := make([]func(to, from unsafe.Pointer, indices []int64, count int), len(v.Types))
 	for i, t := range v.Types {
 		if picks[i] = widths[t.DType.Size()].pick; isPositions(v, i) {

@@ -14,8 +14,14 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// Float is the types that have generated routines.
-type Float interface{ float32 | float64 }
+type (
+	// Float is the types whose functions are generated.
+	Float interface{ float32 | float64 }
+	// Number is the types whose rows can be added. Code is generated for the real ones of 32 and 64 bits.
+	Number interface {
+		int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64 | Float | complex64 | complex128
+	}
+)
 
 // maxWork is how many elements one call of generated code may read, which keeps it well under a millisecond.
 const maxWork = 1 << 17
@@ -23,12 +29,14 @@ const maxWork = 1 << 17
 // library is never closed.
 var library jit.Library
 
-// routine is generated for float32 and for float64. Either is nil if it cannot be.
-type routine [2]func() *jit.Func
+var generatedTypes = [...]tensor.DType{tensor.Float32, tensor.Float64, tensor.Int32, tensor.Int64}
+
+// routine gives the code for each of generatedTypes, or nil if there can be none.
+type routine [len(generatedTypes)]func() *jit.Func
 
 // newRoutine takes a function that emits the code, or reports that it has none for the type.
 func newRoutine(emit func(a *vector.Asm, dtype tensor.DType) bool) (r routine) {
-	for i, dtype := range []tensor.DType{tensor.Float32, tensor.Float64} {
+	for i, dtype := range generatedTypes {
 		r[i] = sync.OnceValue(func() *jit.Func {
 			isa := vector.Host()
 			if isa == nil || os.Getenv(kernel.TargetVariable) == kernel.TargetGo {
@@ -50,13 +58,17 @@ func newRoutine(emit func(a *vector.Asm, dtype tensor.DType) bool) (r routine) {
 	return r
 }
 
-// codeFor returns a routine's code for elements of type T, or nil.
-func codeFor[T any](r *routine) *jit.Func {
+// codeFor returns a routine's code for elements of type T, or nil. Sums and products wrap alike with and without a sign.
+func codeFor[T Number](r *routine) *jit.Func {
 	switch any((*T)(nil)).(type) {
 	case *float32:
 		return r[0]()
 	case *float64:
 		return r[1]()
+	case *int32, *uint32:
+		return r[2]()
+	case *int64, *uint64:
+		return r[3]()
 	default:
 		return nil
 	}

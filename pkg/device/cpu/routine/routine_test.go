@@ -9,7 +9,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
-func wholeNumbers[T Float](random *rand.Rand, count int) []T {
+func wholeNumbers[T int32 | uint64 | Float](random *rand.Rand, count int) []T {
 	values := make([]T, count)
 	for i := range values {
 		values[i] = T(random.Intn(19) - 9)
@@ -42,6 +42,36 @@ func testRows[T Float](t *testing.T) {
 func TestRowsOfEveryWidthAreAdded(t *testing.T) {
 	t.Run("float32", testRows[float32])
 	t.Run("float64", testRows[float64])
+}
+
+func testProducts[T int32 | uint64 | Float](t *testing.T) {
+	random := rand.New(rand.NewSource(1))
+	for i := range spacedRows {
+		if (codeFor[T](&spacedRows[i]) == nil) != (codeFor[float32](&listedRows) == nil) {
+			t.Errorf("there is no code for %d rows", heights[i])
+		}
+	}
+	for range 60 {
+		rows, columns, terms := 1+random.Intn(15), 1+random.Intn(150), 1+random.Intn(150)
+		matrix := func(rows, columns int) Matrix[T] {
+			return Matrix[T]{wholeNumbers[T](random, rows*(columns+1)), columns + 1}
+		}
+		sums, left, right := matrix(rows, columns), matrix(rows, terms), matrix(terms, columns)
+		want := Matrix[T]{slices.Clone(sums.Data), sums.Stride}
+		for i := range rows * terms {
+			addScaled(want.From(i/terms, 0).Data[:columns], right.From(i%terms, 0).Data, left.From(i/terms, i%terms).Data[0])
+		}
+		if AddProduct(sums, left, right, rows, columns, terms); !slices.Equal(sums.Data, want.Data) {
+			t.Errorf("the product of [%d,%d] and [%d,%d] is wrong", rows, terms, terms, columns)
+		}
+	}
+}
+
+func TestProductsOfEveryShapeAreAdded(t *testing.T) {
+	t.Run("float32", testProducts[float32])
+	t.Run("float64", testProducts[float64])
+	t.Run("int32", testProducts[int32])
+	t.Run("uint64", testProducts[uint64])
 }
 
 func TestARowOutsideTheTableIsNotRead(t *testing.T) {

@@ -1,20 +1,19 @@
 package routine
 
 import (
+	"slices"
 	"unsafe"
 
-	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
-	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
-	"github.com/trestle-ml/trestle/pkg/tensor"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 )
 
-// Number is the types whose rows can be added.
-type Number interface {
-	int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64 | Float | complex64 | complex128
-}
-
-// leastWork is the number of products below which a Go loop is done before generated code has started.
-const leastWork = 24
+const (
+	// leastWork is the number of products below which a Go loop is done before generated code has started.
+	leastWork = 24
+	// One sum takes few rows at a time, as the processor fetches ahead along only so many. Several
+	// take as many as stay in the second-level cache.
+	streamedTerms, cachedTerms, cachedColumns = 16, 128, 128
+)
 
 // AddRows adds to sum, for each i, weights[i] times the row of the same length that starts at table[starts[i]].
 // No row may overlap sum.
@@ -30,9 +29,9 @@ func AddRows[T Number](sum, table []T, starts []int, weights []T) {
 	for _, start := range starts {
 		_ = table[start:][len(sum)-1] // generated code checks nothing
 	}
-	inBlocks(len(sum), len(starts), func(column, columns, term, terms int) {
-		code.Call(unsafe.Pointer(&rowArguments{
-			sum: unsafe.Pointer(&sum[column]), table: unsafe.Pointer(&table[column]), weights: unsafe.Pointer(&weights[term]),
+	inBlocks(len(sum), maxWork/streamedTerms, len(starts), streamedTerms, func(column, columns, term, terms int) {
+		code.Call(unsafe.Pointer(&productArguments{
+			sums: unsafe.Pointer(&sum[column]), table: unsafe.Pointer(&table[column]), weights: unsafe.Pointer(&weights[term]),
 			starts: &starts[term], columns: columns, terms: terms,
 		}))
 	})
@@ -40,24 +39,25 @@ func AddRows[T Number](sum, table []T, starts []int, weights []T) {
 
 // AddSpacedRows is AddRows for rows that start stride elements apart, from the start of the table.
 func AddSpacedRows[T Number](sum, table []T, stride int, weights []T) {
-	code := codeFor[T](&spacedRows)
-	if code == nil || len(sum)*len(weights) < leastWork {
-		for i := 0; i < len(weights) && len(sum) > 0; i++ {
-			addScaled(sum, table[i*stride:], weights[i])
-		}
+	if code := codeFor[T](&spacedRows[0]); code != nil && len(sum)*len(weights) >= leastWork {
+		inBlocks(len(sum), maxWork/streamedTerms, len(weights), streamedTerms, func(column, columns, term, terms int) {
+			multiply(code, Matrix[T]{sum[column:], 0}, Matrix[T]{weights[term:], 0}, Matrix[T]{table[term*stride+column:], stride}, 1, columns, terms)
+		})
 		return
 	}
-	_ = table[(len(weights)-1)*stride:][len(sum)-1]
-	inBlocks(len(sum), len(weights), func(column, columns, term, terms int) {
-		code.Call(unsafe.Pointer(&rowArguments{
-			sum: unsafe.Pointer(&sum[column]), table: unsafe.Pointer(&table[term*stride+column]), weights: unsafe.Pointer(&weights[term]),
-			stride: stride, columns: columns, terms: terms,
-		}))
-	})
+	for i := 0; i < len(weights) && len(sum) > 0; i++ {
+		addScaled(sum, table[i*stride:], weights[i])
+	}
 }
 
 // AddScaled adds weight times the start of row to sum.
-func AddScaled[T Number](sum, row []T, weight T) { AddSpacedRows(sum, row, 0, []T{weight}) }
+func AddScaled[T Number](sum, row []T, weight T) {
+	if len(sum) < leastWork {
+		addScaled(sum, row, weight)
+	} else {
+		AddSpacedRows(sum, row, 0, []T{weight})
+	}
+}
 
 func addScaled[T Number](sum, row []T, weight T) {
 	for i, value := range row[:len(sum)] {
@@ -65,64 +65,56 @@ func addScaled[T Number](sum, row []T, weight T) {
 	}
 }
 
-// inBlocks takes few rows at a time, as the processor fetches ahead along only so many.
-func inBlocks(columns, terms int, visit func(column, columns, term, terms int)) {
-	const blockTerms, blockColumns = 16, maxWork / 16
-	for column := 0; column < columns; column += blockColumns {
-		for term := 0; term < terms; term += blockTerms {
-			visit(column, min(blockColumns, columns-column), term, min(blockTerms, terms-term))
+// Matrix is rows that start Stride elements apart, which is not negative.
+type Matrix[T Number] struct {
+	Data   []T
+	Stride int
+}
+
+// From returns the part of m that starts at a row and a column.
+func (m Matrix[T]) From(row, column int) Matrix[T] {
+	return Matrix[T]{m.Data[row*m.Stride+column:], m.Stride}
+}
+
+// start returns the address of some rows and columns, having checked that they are all there.
+func (m Matrix[T]) start(rows, columns int) unsafe.Pointer {
+	_ = m.Data[(rows-1)*m.Stride:][columns-1]
+	return unsafe.Pointer(&m.Data[0])
+}
+
+// AddProduct adds left [rows, terms] times right [terms, columns] to sums, which overlap neither.
+func AddProduct[T Number](sums, left, right Matrix[T], rows, columns, terms int) {
+	if min(rows, columns, terms) <= 0 {
+		return
+	}
+	if rows == 1 || rows*columns*terms < leastWork || codeFor[T](&spacedRows[0]) == nil {
+		for row := range rows {
+			AddSpacedRows(sums.From(row, 0).Data[:columns], right.Data, right.Stride, left.From(row, 0).Data[:terms])
+		}
+		return
+	}
+	inBlocks(columns, cachedColumns, terms, cachedTerms, func(column, columns, term, terms int) {
+		row := 0
+		for i, height := range slices.Backward(heights[:]) {
+			for code := codeFor[T](&spacedRows[i]); code != nil && row+height <= rows; row += height {
+				multiply(code, sums.From(row, column), left.From(row, term), right.From(term, column), height, columns, terms)
+			}
+		}
+	})
+}
+
+func inBlocks(columns, mostColumns, terms, mostTerms int, visit func(column, columns, term, terms int)) {
+	for column := 0; column < columns; column += mostColumns {
+		for term := 0; term < terms; term += mostTerms {
+			visit(column, min(mostColumns, columns-column), term, min(mostTerms, terms-term))
 		}
 	}
 }
 
-type rowArguments struct {
-	sum, table, weights    unsafe.Pointer
-	starts                 *int
-	stride, columns, terms int
-}
-
-var (
-	listedRows = newRoutine(func(a *vector.Asm, dtype tensor.DType) bool { return emitRows(a, dtype, true) })
-	spacedRows = newRoutine(func(a *vector.Asm, dtype tensor.DType) bool { return emitRows(a, dtype, false) })
-)
-
-// emitRows keeps a piece of the sum in registers while all the rows go by.
-func emitRows(a *vector.Asm, dtype tensor.DType, listed bool) bool {
-	const mostVectors = 8
-	var in rowArguments
-	elem, size, arithmetic := expr.Elem(dtype), dtype.Size(), expr.Arithmetic(a, dtype)
-	sum, table, left := argument(a, unsafe.Offsetof(in.sum)), argument(a, unsafe.Offsetof(in.table)), argument(a, unsafe.Offsetof(in.columns))
-	weights, terms := argument(a, unsafe.Offsetof(in.weights)), argument(a, unsafe.Offsetof(in.terms))
-	starts, stride := argument(a, unsafe.Offsetof(in.starts)), argument(a, unsafe.Offsetof(in.stride))
-	term, row, weight, part := a.Reg(), a.Reg(), a.Vec(), a.Vec()
-	inPieces(a, dtype, left, mostVectors, func(vectors, count int) {
-		totals := a.Vecs(vectors)
-		for i, total := range totals {
-			a.Load(elem, total, vector.At(sum, i*count*size), count)
-		}
-		a.Set(term, vector.Imm(0))
-		a.Set(row, table)
-		a.While(term, vector.LT, terms, func() {
-			if listed {
-				a.Set(row, vector.At(starts, 0).Indexed(term, 8))
-				a.Address(row, vector.At(table, 0).Indexed(row, size))
-			}
-			a.Broadcast(elem, weight, vector.At(weights, 0).Indexed(term, size))
-			for i, total := range totals {
-				a.Load(elem, part, vector.At(row, i*count*size), count)
-				arithmetic.MulAdd(total, weight, part)
-			}
-			if !listed {
-				a.Address(row, vector.At(row, 0).Indexed(stride, size))
-			}
-			a.Advance(term, 1)
-		})
-		for i, total := range totals {
-			a.Store(elem, vector.At(sum, i*count*size), total, count)
-		}
-		a.Advance(sum, vectors*count*size)
-		a.Advance(table, vectors*count*size)
-		a.Free(totals...)
-	})
-	return true
+func multiply[T Number](code *jit.Func, sums, left, right Matrix[T], rows, columns, terms int) {
+	size := int(unsafe.Sizeof(sums.Data[0]))
+	code.Call(unsafe.Pointer(&productArguments{
+		sums: sums.start(rows, columns), weights: left.start(rows, terms), table: right.start(terms, columns),
+		sumStride: sums.Stride * size, weightStride: left.Stride * size, tableStride: right.Stride * size, columns: columns, terms: terms,
+	}))
 }
