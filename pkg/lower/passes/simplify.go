@@ -28,7 +28,7 @@ var simplifications = map[hlo.Op][]rule{
 	hlo.Slice:              {dropNoOp, joinSlices, sliceBroadcast, sliceConcatenation, sliceInsidePad, cropConvolution, sinkTransposeBelowSlice},
 	hlo.Pad:                {padAsSlice, joinPads, sinkTransposeBelowPad},
 	hlo.Concatenate:        {flattenConcatenation, sinkTransposeBelowConcatenation},
-	hlo.DynamicSlice:       {dropNoOp, fixDynamicSlice},
+	hlo.DynamicSlice:       {dropNoOp, fixDynamicSlice, dynamicSliceBroadcast},
 	hlo.DynamicUpdateSlice: {updateWhole},
 	hlo.Gather:             {gatherAsSlice},
 	hlo.Reduce:             {reduceNothing, sinkTransposeBelowReduce},
