@@ -82,6 +82,7 @@ var (
 		{"prune", prune},
 		{"find writes", findWrites},
 		{"gradients", differentiate},
+		{"lookups", shortenLookups},
 	}
 	resolving = phase{"resolve", resolve}
 )
