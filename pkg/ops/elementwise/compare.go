@@ -43,12 +43,17 @@ func equality(name string, direction hlo.Direction) op.Def {
 			return k.Evaluate()
 		}
 		x, y, results := tensor.Data[string](k.In[0]), tensor.Data[string](k.In[1]), make([]bool, shape.Size())
-		for i := range results {
-			results[i] = (x[i*steps[0]] == y[i*steps[1]]) == (direction == hlo.EQ)
-		}
+		markEqual(results, x, y, steps[0], steps[1], direction == hlo.EQ)
 		return op.One(dense.Of(results, shape...))
 	}
 	return def
+}
+
+func markEqual(results []bool, x, y []string, xStep, yStep int, mark bool) {
+	for i := range results {
+		a, b := x[i*xStep], y[i*yStep]
+		results[i] = (len(a) == len(b) && (a == "" || a == b)) == mark // padding is mostly empty, and needs no call
+	}
 }
 
 // inStep finds the usual case of an op on strings, which is spared the evaluator: inputs of one shape, with a step

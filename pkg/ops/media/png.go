@@ -50,6 +50,12 @@ func readPNG(k *op.Call, file []byte, channels int) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, status.Invalidf("the PNG is not valid: %w", err)
 	}
+	if opaque, isPlain := picture.(*image.RGBA); isPlain && dtype == tensor.Uint8 && result.Shape()[2] == 3 {
+		for i, out := 0, result.Bytes(); 3*i < len(out); i++ {
+			*(*[3]byte)(out[3*i:]) = [3]byte(opaque.Pix[4*i:])
+		}
+		return result, nil
+	}
 	const depthAt = 24
 	read, depth := pixelReader(picture), file[depthAt]
 	if _, isKeyed := picture.(*image.NRGBA); depth < 8 && !isKeyed && storedChannels(file, config.ColorModel) < 4 {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -22,18 +24,18 @@ var decoders = []op.Def{{
 }}
 
 // frames returns the logits of each step of each sequence, and the number of classes.
-func frames(k *op.Call, lengthsInput int) (sequences [][][]float64, classes int, err error) {
+func frames[T routine.Float](k *op.Call, lengthsInput int, logits []T) (sequences [][][]T, classes int, err error) {
 	if err := k.WantRanks(3); err != nil {
 		return nil, 0, err
 	}
-	shape, logits, lengths := k.In[0].Shape(), k.In[0].Float64s(), k.In[lengthsInput].Ints()
+	shape, lengths := k.In[0].Shape(), k.In[lengthsInput].Ints()
 	switch {
 	case shape[0] == 0 || shape[2] == 0:
 		return nil, 0, status.Invalidf("there must be at least one step and one class, got shape %v", shape)
 	case !k.In[lengthsInput].Shape().Equal(shape[1:2]) || slices.ContainsFunc(lengths, func(n int) bool { return n > shape[0] }):
 		return nil, 0, status.Invalidf("want %d lengths of at most %d, got %v", shape[1], shape[0], k.In[lengthsInput])
 	}
-	sequences, classes = make([][][]float64, len(lengths)), shape[2]
+	sequences, classes = make([][][]T, len(lengths)), shape[2]
 	for b, length := range lengths {
 		for t := range length {
 			sequences[b] = append(sequences[b], logits[(t*len(lengths)+b)*classes:][:classes])
@@ -58,7 +60,24 @@ func sparsePaths(paths [][]int) []*tensor.Tensor {
 }
 
 func decodeGreedily(k *op.Call) ([]*tensor.Tensor, error) {
-	sequences, classes, err := frames(k, 1)
+	if k.InTypes[0] == tensor.Float32 {
+		return bestPaths(k, tensor.Data[float32](k.In[0]))
+	}
+	return bestPaths(k, tensor.Data[float64](k.In[0]))
+}
+
+func greatest[T routine.Float](logits []T) (class int, logit T) {
+	logit = logits[0]
+	for i, other := range logits {
+		if other > logit {
+			class, logit = i, other
+		}
+	}
+	return class, logit
+}
+
+func bestPaths[T routine.Float](k *op.Call, all []T) ([]*tensor.Tensor, error) {
+	sequences, classes, err := frames(k, 1, all)
 	if err != nil {
 		return nil, err
 	}
@@ -67,22 +86,19 @@ func decodeGreedily(k *op.Call) ([]*tensor.Tensor, error) {
 		return nil, status.Invalidf("blank_index %d is out of range for %d classes", k.Int("blank_index"), classes)
 	}
 	paths, costs := make([][]int, len(sequences)), make([]float64, len(sequences))
-	for b, sequence := range sequences {
-		for _, logits := range sequence {
-			best := 0
-			for class, logit := range logits {
-				if logit > logits[best] {
-					best = class
-				}
+	err = parallel.Each(k.Context, len(sequences), 2*len(all)/max(len(sequences), 1), func(start, end int) {
+		for b := start; b < end; b++ {
+			for _, logits := range sequences[b] {
+				best, logit := greatest(logits)
+				paths[b], costs[b] = append(paths[b], best), costs[b]-float64(logit)
 			}
-			paths[b], costs[b] = append(paths[b], best), costs[b]-logits[best]
+			if k.Bool("merge_repeated") {
+				paths[b] = slices.Compact(paths[b])
+			}
+			paths[b] = slices.DeleteFunc(paths[b], func(class int) bool { return class == blank })
 		}
-		if k.Bool("merge_repeated") {
-			paths[b] = slices.Compact(paths[b])
-		}
-		paths[b] = slices.DeleteFunc(paths[b], func(class int) bool { return class == blank })
-	}
-	return append(sparsePaths(paths), tensor.FromFloat64s(k.OutTypes[3], tensor.Shape{len(costs), 1}, costs)), nil
+	})
+	return append(sparsePaths(paths), tensor.FromFloat64s(k.OutTypes[3], tensor.Shape{len(costs), 1}, costs)), err
 }
 
 var never = math.Inf(-1)
@@ -93,10 +109,14 @@ type chances struct{ blank, label, total float64 }
 var impossible = chances{never, never, never}
 
 func logSum(a, b float64) float64 {
-	if min(a, b) == never {
-		return max(a, b)
+	const negligible = -40 // whose exponential is lost beside 1
+	if a < b {
+		a, b = b, a
 	}
-	return max(a, b) + math.Log1p(math.Exp(-math.Abs(a-b)))
+	if b == never || b-a < negligible && a < -1 {
+		return a
+	}
+	return a + math.Log1p(math.Exp(b-a))
 }
 
 func logTotal(logs []float64) float64 {
@@ -194,7 +214,7 @@ func (b *beam) extend(p *prefix, logits []float64, norm float64) {
 }
 
 func decodeByBeam(k *op.Call) ([]*tensor.Tensor, error) {
-	sequences, _, err := frames(k, 1)
+	sequences, _, err := frames(k, 1, k.In[0].Float64s())
 	if err != nil {
 		return nil, err
 	}

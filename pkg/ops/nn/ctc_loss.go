@@ -1,10 +1,10 @@
 package nn
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -114,7 +114,7 @@ func (a alignment) loss(logits [][]float64) float64 {
 }
 
 func ctcLoss(k *op.Call) ([]*tensor.Tensor, error) {
-	sequences, classes, err := frames(k, 3)
+	sequences, classes, err := frames(k, 3, k.In[0].Float64s())
 	if err != nil {
 		return nil, err
 	}
@@ -123,6 +123,7 @@ func ctcLoss(k *op.Call) ([]*tensor.Tensor, error) {
 		return nil, err
 	}
 	losses, gradient := make([]float64, len(sequences)), make([]float64, k.In[0].Len())
+	alignments := make([]alignment, len(sequences))
 	for b, sequence := range sequences {
 		tooLong := len(rows[b]) > len(sequence)
 		if tooLong && k.Bool("ignore_longer_outputs_than_inputs") {
@@ -130,14 +131,24 @@ func ctcLoss(k *op.Call) ([]*tensor.Tensor, error) {
 		} else if tooLong || len(rows[b]) == 0 {
 			return nil, status.Invalidf("sequence %d must have from 1 to %d labels, one for each step at most, got %d", b, len(sequence), len(rows[b]))
 		}
-		a, err := newAlignment(k, rows[b], classes)
-		if err = cmp.Or(err, k.Context.Err()); err != nil {
+		if alignments[b], err = newAlignment(k, rows[b], classes); err != nil {
 			return nil, err
 		}
-		losses[b] = a.loss(sequence)
-		for t, frame := range sequence {
-			copy(gradient[(t*len(sequences)+b)*classes:], frame)
+	}
+	const logitCycles = 512
+	err = parallel.Each(k.Context, len(sequences), logitCycles*len(gradient)/max(len(sequences), 1), func(start, end int) {
+		for b := start; b < end; b++ {
+			if alignments[b].states == nil {
+				continue
+			}
+			losses[b] = alignments[b].loss(sequences[b])
+			for t, frame := range sequences[b] {
+				copy(gradient[(t*len(sequences)+b)*classes:], frame)
+			}
 		}
+	})
+	if err != nil {
+		return nil, err
 	}
 	return op.Many(tensor.FromFloat64s(k.InTypes[0], tensor.Shape{len(losses)}, losses), tensor.FromFloat64s(k.InTypes[0], k.In[0].Shape(), gradient))
 }

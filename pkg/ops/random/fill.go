@@ -139,20 +139,21 @@ func truncatedNormal(p philox, result *tensor.Tensor, start, end int) {
 	}
 	shortNormals(&values, words[:], count)
 	for i := 0; i < count; i += group {
-		if kept := slices.DeleteFunc(values[i:i+group], beyondBounds); len(kept) < group {
-			s := stream{philox: streamAt(i).skipped(1)}
-			drawWithinBounds(&s, values[i+len(kept):i+group], false)
+		if slices.ContainsFunc(values[i:i+group], nearBounds) {
+			s := streamAt(i)
+			drawWithinBounds(&s, values[i:i+group], false)
 		}
 	}
 	store(result, start, values[:end-start])
 }
 
-func beyondBounds[T routine.Float](x T) bool { return x*x >= 4 }
+// nearBounds leaves room for the error of shortNormals, since one rejection more or less changes a whole group.
+func nearBounds(x float32) bool { return x*x >= 3.999 }
 
 func drawWithinBounds[T routine.Float](s *stream, empty []T, wide bool) {
 	for len(empty) > 0 {
 		for _, x := range s.normals(wide) {
-			if !beyondBounds(x) && len(empty) > 0 {
+			if math.Abs(x) < 2 && len(empty) > 0 {
 				empty[0], empty = T(x), empty[1:]
 			}
 		}
@@ -162,21 +163,23 @@ func drawWithinBounds[T routine.Float](s *stream, empty []T, wide bool) {
 // integers draws from lowest on, among span values. A span of 0 stands for the whole range of the type.
 func integers(lowest, span uint64) filler {
 	return func(p philox, result *tensor.Tensor, start, end int) {
-		words, size := p.wordsFor(new([2 * batch]uint32), result.DType(), start, end), result.DType().Size()
-		out := result.Bytes()[start*size:]
-		for i := range end - start {
-			if size == 4 {
-				binary.LittleEndian.PutUint32(out[4*i:], uint32(lowest)+within(words[i], uint32(span)))
-			} else {
-				binary.LittleEndian.PutUint64(out[8*i:], lowest+within(join(words[2*i], words[2*i+1]), span))
+		words := p.wordsFor(new([2 * batch]uint32), result.DType(), start, end)
+		out := result.Bytes()[start*result.DType().Size():]
+		if result.DType().Size() == 4 {
+			for i, word := range words[:end-start] {
+				if span != 0 {
+					word %= uint32(span)
+				}
+				binary.LittleEndian.PutUint32(out[4*i:], uint32(lowest)+word)
 			}
+			return
+		}
+		for i := range end - start {
+			word := join(words[2*i], words[2*i+1])
+			if span != 0 {
+				word %= span
+			}
+			binary.LittleEndian.PutUint64(out[8*i:], lowest+word)
 		}
 	}
-}
-
-func within[T uint32 | uint64](word, span T) T {
-	if span == 0 {
-		return word
-	}
-	return word % span
 }

@@ -4,8 +4,10 @@ import (
 	"math"
 	"math/bits"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/fft"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/memo"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -65,22 +67,26 @@ func spectrogram(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	channels, frames, bins := shape[0], shape[1], shape[2]
 	window, _ := hannWindows.Get(k.Int("window_size"), hann)
-	frame, spectrum, transformer := make([]float64, 2*(bins-1)), make([]complex128, bins), fft.NewReal(2*(bins-1))
 	audio, powers, stride, squared := tensor.Data[float32](k.In[0]), tensor.Data[float32](result), k.Int("stride"), k.Bool("magnitude_squared")
-	for row := 0; row < channels*frames && k.Context.Err() == nil; row++ {
-		samples, out := audio[row%frames*stride*channels+row/frames:], powers[row*bins:][:bins]
-		for i, weight := range window {
-			frame[i] = weight * float64(samples[i*channels])
-		}
-		transformer.Forward(spectrum, frame)
-		for i, z := range spectrum {
-			if out[i] = float32(real(z)*real(z) + imag(z)*imag(z)); !squared {
-				out[i] = float32(math.Sqrt(float64(out[i])))
+	return []*tensor.Tensor{result}, parallel.Each(k.Context, channels*frames, bins*binCycles, func(start, end int) {
+		frame, spectrum, transformer := make([]float64, 2*(bins-1)), make([]complex128, bins), fft.NewReal(2*(bins-1))
+		for row := start; row < end; row++ {
+			samples, out := audio[row%frames*stride*channels+row/frames:], powers[row*bins:][:bins]
+			for i, weight := range window {
+				frame[i] = weight * float64(samples[i*channels])
+			}
+			transformer.Forward(spectrum, frame)
+			for i, z := range spectrum {
+				if out[i] = float32(real(z)*real(z) + imag(z)*imag(z)); !squared {
+					out[i] = float32(math.Sqrt(float64(out[i])))
+				}
 			}
 		}
-	}
-	return []*tensor.Tensor{result}, k.Context.Err()
+	})
 }
+
+// binCycles is about what each bin of a frame costs, to make or to filter.
+const binCycles = 20
 
 type melSettings struct {
 	bins, rate, channels, coefficients int
@@ -139,8 +145,9 @@ func (b *melBank) apply(coefficients, powers []float32, peaks []float64) {
 	}
 	energies := peaks[1 : len(peaks)-1]
 	for i, energy := range energies {
-		energies[i] = math.Log(max(energy, floor))
+		energies[i] = max(energy, floor)
 	}
+	routine.Apply(routine.Log, energies)
 	for i := range coefficients {
 		sum := 0.0
 		for j, cosine := range b.cosines[i*len(energies):][:len(energies)] {
@@ -167,9 +174,11 @@ func mfcc(k *op.Call) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	powers, coefficients, peaks := tensor.Data[float32](k.In[0]), tensor.Data[float32](result), make([]float64, s.channels+2)
-	for row := range shape[0] * shape[1] {
-		bank.apply(coefficients[row*s.coefficients:][:s.coefficients], powers[row*s.bins:][:s.bins], peaks)
-	}
-	return op.One(result)
+	powers, coefficients := tensor.Data[float32](k.In[0]), tensor.Data[float32](result)
+	return []*tensor.Tensor{result}, parallel.Each(k.Context, shape[0]*shape[1], s.bins*binCycles, func(start, end int) {
+		peaks := make([]float64, s.channels+2)
+		for row := start; row < end; row++ {
+			bank.apply(coefficients[row*s.coefficients:][:s.coefficients], powers[row*s.bins:][:s.bins], peaks)
+		}
+	})
 }

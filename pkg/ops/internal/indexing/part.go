@@ -145,6 +145,12 @@ func (p *Part) Copy(x *tensor.Tensor) *tensor.Tensor {
 	for axis := len(outer) - 1; axis >= 0 && stretch == strides[axis] && outer[axis].step == 1 && !outer[axis].reversed; axis-- {
 		first, stretch, outer = first+outer[axis].start*stretch, stretch*outer[axis].count, outer[:axis]
 	}
+	if stretch == p.Shape.Size() && 2*stretch >= x.Len() { // a smaller view would keep much else alive
+		for axis, r := range outer {
+			first += r.start * strides[axis]
+		}
+		return x.View(first, p.Shape)
+	}
 	result, filled := tensor.New(x.DType(), p.Shape), 0
 	var visit func(axis, from int)
 	visit = func(axis, from int) {

@@ -1,6 +1,7 @@
 package jpeg
 
 import (
+	"encoding/binary"
 	"strings"
 )
 
@@ -80,6 +81,15 @@ type bitReader struct {
 }
 
 func (r *bitReader) fill() {
+	const ones, tops = 0x01010101, 0x80808080
+	if r.count <= 32 && r.at+4 <= len(r.data) {
+		if word := binary.BigEndian.Uint32(r.data[r.at:]); (^word-ones)&word&tops == 0 { // no byte is 0xff
+			r.buffer, r.count, r.at = r.buffer|uint64(word)<<(32-r.count), r.count+32, r.at+4
+			if r.count > 32 {
+				return
+			}
+		}
+	}
 	for ; r.count <= 56; r.count += 8 {
 		switch rest := r.data[r.at:]; {
 		case len(rest) > 0 && rest[0] != 0xff:

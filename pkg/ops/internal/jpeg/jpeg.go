@@ -114,5 +114,5 @@ func Decode(ctx context.Context, data []byte, options DecodeOptions) (Image, err
 			return Image{}, errTruncated
 		}
 	}
-	return d.render(options)
+	return d.render(ctx, options)
 }

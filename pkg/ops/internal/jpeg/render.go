@@ -2,8 +2,10 @@ package jpeg
 
 import (
 	"cmp"
+	"context"
 	"image"
 
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -13,11 +15,10 @@ type plane struct {
 	stride, width, height int
 	zoomX, zoomY          int
 	smooth                bool
-	line                  []byte
 }
 
 // newPlane transforms a component, at blockSize pixels to a block, for the output's columns from left to right.
-func (d *decoder) newPlane(c *component, blockSize, left, right int, options DecodeOptions) (*plane, error) {
+func (d *decoder) newPlane(ctx context.Context, c *component, blockSize, left, right int, options DecodeOptions) (*plane, error) {
 	size := blockSize // when shrinking, a larger transform takes the place of upsampling
 	for size < 8 && d.maxH*blockSize%(c.h*size*2) == 0 && d.maxV*blockSize%(c.v*size*2) == 0 {
 		size *= 2
@@ -28,39 +29,44 @@ func (d *decoder) newPlane(c *component, blockSize, left, right int, options Dec
 	p := &plane{samples: make([]byte, len(c.blocks)*size*size), stride: c.stride * size, zoomX: d.maxH * blockSize / (c.h * size), zoomY: d.maxV * blockSize / (c.v * size)}
 	p.width, p.height = ceilDiv(right-left, p.zoomX), ceilDiv(d.height*c.v*size, d.maxV*8)
 	p.smooth = options.Smooth && blockSize > 1 && p.zoomY <= 2 && (p.zoomX == 1 && p.zoomY == 2 || p.zoomX == 2 && p.width > 1 && d.width*c.h*size > 2*8*d.maxH)
-	p.line = make([]byte, p.width*p.zoomX)
-	transform := newInverse(c.quant, size, options.AccurateDCT)
-	for i := range c.blocks {
-		transform(p.samples[(i/c.stride*p.stride+i%c.stride)*size:], p.stride, &c.blocks[i])
-	}
+	const blockCycles = 512
+	err := parallel.Each(ctx, len(c.blocks)/c.stride, c.stride*blockCycles, func(start, end int) {
+		transform := newInverse(c.quant, size, options.AccurateDCT)
+		for y := start; y < end; y++ {
+			for x := range c.stride {
+				transform(p.samples[(y*p.stride+x)*size:], p.stride, &c.blocks[y*c.stride+x])
+			}
+		}
+	})
 	p.samples = p.samples[left/p.zoomX:]
-	return p, nil
+	return p, err
 }
 
 func (p *plane) sampleRow(y int) []byte {
 	return p.samples[min(max(y, 0), p.height-1)*p.stride:][:p.width]
 }
 
-// row returns a sample for each pixel of row y. Smoothing weighs the nearer sample three to one, and rounds alternately.
-func (p *plane) row(y int) []byte {
+// row returns a sample for each pixel of row y, in line if it has to make them.
+// Smoothing weighs the nearer sample three to one, and rounds alternately.
+func (p *plane) row(y int, line []byte) []byte {
 	near, far := p.sampleRow(y/p.zoomY), p.sampleRow(y/p.zoomY-1+2*(y%2))
 	switch {
 	case !p.smooth && p.zoomX == 1:
 		return near
 	case !p.smooth:
-		for x := range p.line {
-			p.line[x] = near[x/p.zoomX]
+		for x := range line {
+			line[x] = near[x/p.zoomX]
 		}
 	case p.zoomX == 1:
-		for x := range p.line {
-			p.line[x] = byte((3*int(near[x]) + int(far[x]) + 1 + y%2) >> 2)
+		for x := range line {
+			line[x] = byte((3*int(near[x]) + int(far[x]) + 1 + y%2) >> 2)
 		}
 	case p.zoomY == 1:
-		double(p.line, near, near, 4, 8)
+		double(line, near, near, 4, 8)
 	default:
-		double(p.line, near, far, 8, 7)
+		double(line, near, far, 8, 7)
 	}
-	return p.line
+	return line
 }
 
 func double(out, near, far []byte, leftBias, rightBias int) {
@@ -86,7 +92,7 @@ func (d *decoder) isYCC() bool {
 	}
 }
 
-func (d *decoder) render(options DecodeOptions) (Image, error) {
+func (d *decoder) render(ctx context.Context, options DecodeOptions) (Image, error) {
 	blockSize, channels, used := 8/options.Ratio, cmp.Or(options.Channels, min(len(d.components), 3)), d.components
 	whole := image.Rect(0, 0, ceilDiv(d.width, options.Ratio), ceilDiv(d.height, options.Ratio))
 	crop := *cmp.Or(options.Crop, &whole)
@@ -99,17 +105,29 @@ func (d *decoder) render(options DecodeOptions) (Image, error) {
 		used = used[:1]
 	}
 	margin := crop.Min.X % (blockSize * d.maxH) // smoothing stops at the edge of the first unit, as it does in libjpeg
-	planes, rows := make([]*plane, len(used)), make([][]byte, len(used))
+	planes := make([]*plane, len(used))
 	for i := range planes {
 		var err error
-		if planes[i], err = d.newPlane(&used[i], blockSize, crop.Min.X-margin, crop.Max.X, options); err != nil {
+		if planes[i], err = d.newPlane(ctx, &used[i], blockSize, crop.Min.X-margin, crop.Max.X, options); err != nil {
 			return Image{}, err
 		}
 	}
-	result, rgb := Image{crop.Dy(), crop.Dx(), channels, make([]byte, crop.Dy()*crop.Dx()*channels)}, make([]byte, 3*crop.Dx())
-	for y := range result.Height {
+	const pixelCycles = 16
+	result := Image{crop.Dy(), crop.Dx(), channels, make([]byte, crop.Dy()*crop.Dx()*channels)}
+	return result, parallel.Each(ctx, result.Height, result.Width*pixelCycles, func(start, end int) {
+		d.paint(result, planes, image.Pt(margin, crop.Min.Y), start, end)
+	})
+}
+
+// paint fills some rows of the result, whose first pixel lies at a corner of the planes.
+func (d *decoder) paint(result Image, planes []*plane, corner image.Point, start, end int) {
+	channels, rgb, lines, rows := result.Channels, make([]byte, 3*result.Width), make([][]byte, len(planes)), make([][]byte, len(planes))
+	for i, p := range planes {
+		lines[i] = make([]byte, p.width*p.zoomX)
+	}
+	for y := start; y < end; y++ {
 		for i, p := range planes {
-			rows[i] = p.row(crop.Min.Y + y)[margin:][:result.Width]
+			rows[i] = p.row(corner.Y+y, lines[i])[corner.X:][:result.Width]
 		}
 		switch out := result.Pixels[y*result.Width*channels:][:result.Width*channels]; {
 		case channels == 3:
@@ -123,16 +141,12 @@ func (d *decoder) render(options DecodeOptions) (Image, error) {
 			}
 		}
 	}
-	return result, nil
 }
 
 func (d *decoder) toRGB(out []byte, rows [][]byte) {
 	first, second, third := rows[0], rows[1%len(rows)], rows[2%len(rows)]
 	if len(rows) > 1 && d.isYCC() {
-		for x, luma := range first {
-			y, cb, cr, pixel := int32(luma), int32(second[x])-128, int32(third[x])-128, (*[3]byte)(out[3*x:])
-			pixel[0], pixel[1], pixel[2] = limit(y+descale(91881*cr, 16)), limit(y+descale(-22554*cb-46802*cr, 16)), limit(y+descale(116130*cb, 16))
-		}
+		fromYCC(out, first, second, third)
 	} else {
 		for x := range first {
 			out[3*x], out[3*x+1], out[3*x+2] = first[x], second[x], third[x]
@@ -140,6 +154,23 @@ func (d *decoder) toRGB(out []byte, rows [][]byte) {
 	}
 	if len(rows) == 4 {
 		d.applyBlack(out, rows[3])
+	}
+}
+
+// tints holds what each value of a chrominance adds to red or blue, and with 16 fractional bits to green.
+var tints = func() (table [256]struct{ red, blue, redsGreen, bluesGreen int32 }) {
+	for i := range table {
+		c, t := int32(i)-128, &table[i]
+		t.red, t.blue, t.redsGreen, t.bluesGreen = descale(91881*c, 16), descale(116130*c, 16), -46802*c, -22554*c+1<<15
+	}
+	return table
+}()
+
+func fromYCC(out, lumas, blues, reds []byte) {
+	blues, reds = blues[:len(lumas)], reds[:len(lumas)]
+	for x, luma := range lumas {
+		y, cb, cr, pixel := int32(luma), &tints[blues[x]], &tints[reds[x]], out[3*x:3*x+3:3*x+3]
+		pixel[0], pixel[1], pixel[2] = limit(y+cr.red), limit(y+(cb.bluesGreen+cr.redsGreen)>>16), limit(y+cb.blue)
 	}
 }
 
