@@ -32,9 +32,8 @@ func (w *writer) elementwise(v *hlo.Value, t hlo.Type, operands []value) value {
 		return w.extremeOf(v, x, operands[1])
 	case v.Op == hlo.LogPlusOne && t.DType.IsComplex(): // older versions of XLA give 0 at -1
 		return w.apply(hlo.Log, w.apply(hlo.Add, x, w.full(t, 1)))
-	case v.Op == hlo.Power && t.DType.IsComplex(): // XLA gives NaN for 0 to an imaginary power
-		isOne := w.apply(hlo.And, w.compareWith(hlo.EQ, x, 0), w.compareWith(hlo.EQ, w.part(hlo.Real, operands[1]), 0))
-		return w.choose(isOne, w.full(t, 1), w.apply(hlo.Power, operands...))
+	case v.Op == hlo.Power && t.DType.IsComplex():
+		return w.complexPower(x, operands[1])
 	case slices.Contains(manySteps, v.Op):
 		return w.cast(w.function(v.Op, mapped(operands, w.widen)), t.DType)
 	default:
@@ -160,6 +159,15 @@ func (w *writer) integerPower(base, exponent value) value {
 				w.same("shift_right_logical", bits, one),
 			}
 		})[0]
+}
+
+// complexPower mends XLA's, which gives NaN for 0 to a power that is not real, and 1 for 1 to the NaN and NaN to the 0.
+func (w *writer) complexPower(base, exponent value) value {
+	re := w.part(hlo.Real, exponent)
+	isOfZero := w.apply(hlo.And, w.compareWith(hlo.EQ, base, 0), w.compareWith(hlo.GE, re, 0))
+	power := w.choose(isOfZero, w.convert(w.compareWith(hlo.EQ, re, 0), base.DType), w.apply(hlo.Power, base, exponent))
+	isNaN := w.apply(hlo.Or, w.compare(hlo.NE, base, base), w.compare(hlo.NE, exponent, exponent))
+	return w.choose(isNaN, w.splat(base.Type, tensor.Scalar(complex(math.NaN(), math.NaN()))), power)
 }
 
 // cast is StableHLO's conversion, for the values on which it agrees with hlo's.

@@ -4,6 +4,7 @@ package stablehlo_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -91,15 +92,16 @@ func describe(v *hlo.Value) string {
 func compare(got, want *tensor.Tensor, slack float64) error {
 	tolerance := approx.For(want.DType())
 	tolerance.Relative, tolerance.Absolute = slack*tolerance.Relative, slack*tolerance.Absolute
+	var wrong []error
 	for i := range want.Len() {
 		if want.DType().IsComplex() && slack > 0 && !isFinite(got, i) && !isFinite(want, i) {
 			continue // libraries differ on which parts of such a number are NaN
 		}
 		if err := approx.Compare(got.View(i, nil), want.View(i, nil), tolerance); err != nil {
-			return fmt.Errorf("at %d: %w", i, err)
+			wrong = append(wrong, fmt.Errorf("at %d: %w", i, err))
 		}
 	}
-	return nil
+	return errors.Join(wrong[:min(len(wrong), 8)]...)
 }
 
 func isFinite(t *tensor.Tensor, i int) bool {
@@ -119,14 +121,16 @@ func testElementwise(t *testing.T, xla *xlatest.XLA) {
 		if op == hlo.Convert {
 			continue
 		}
-		var tr trial
-		apply := func(x ...*hlo.Value) []*hlo.Value { return one(x[0].Apply(op, x[1:]...)) }
-		for _, dtype := range storageTypes() {
-			_ = tr.add(apply, hlotest.Awkward(dtype)) || tr.add(apply, hlotest.EveryPair(dtype)...)
-		}
-		if tr.run(t, xla, 1); len(tr.args) == 0 {
-			t.Errorf("%v took no type", op)
-		}
+		t.Run(op.String(), func(t *testing.T) {
+			var tr trial
+			apply := func(x ...*hlo.Value) []*hlo.Value { return one(x[0].Apply(op, x[1:]...)) }
+			for _, dtype := range storageTypes() {
+				_ = tr.add(apply, hlotest.Awkward(dtype)) || tr.add(apply, hlotest.EveryPair(dtype)...)
+			}
+			if tr.run(t, xla, 1); len(tr.args) == 0 {
+				t.Error("the op took no type")
+			}
+		})
 	}
 }
 
