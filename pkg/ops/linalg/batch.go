@@ -2,6 +2,7 @@ package linalg
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
@@ -82,7 +83,7 @@ func solveEach[T scalar](k *op.Call, p problem, solve solver[T]) ([]*tensor.Tens
 	}
 	outputs, count := make([]*tensor.Tensor, len(shapes)), 0
 	for i, shape := range shapes {
-		if outputs[i], err = op.NewTensor(tensor.DTypeOf[T](), shape...); err != nil {
+		if outputs[i], err = op.NewTensor(k.OutTypes[i], shape...); err != nil {
 			return nil, err
 		}
 		if outputs[i].Len() > 0 && !omitted(k.Node, i) {
@@ -99,33 +100,30 @@ func solveEach[T scalar](k *op.Call, p problem, solve solver[T]) ([]*tensor.Tens
 			}
 			for i, output := range outputs {
 				if size := output.Len() / count; !omitted(k.Node, i) {
-					copy(tensor.Data[T](output)[item*size:][:size], results[i])
+					tensor.Copy(output, item*size, tensor.Vector(results[i]...).Cast(output.DType()), 0, min(size, len(results[i])))
 				}
 			}
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	for i, dtype := range k.OutTypes {
-		outputs[i] = outputs[i].Cast(dtype)
-	}
-	return outputs, nil
+	return outputs, err
 }
 
 // batchOperands returns a function that copies out the matrices of one item of the batch.
 func batchOperands[T scalar](inputs []*tensor.Tensor, batch tensor.Shape) func(item int) []matrix[T] {
-	data, sources := make([][]T, len(inputs)), make([][]int, len(inputs))
+	sources := make([][]int, len(inputs))
 	for i, input := range inputs {
-		data[i] = dense.As[T](input)
 		sources[i], _ = dense.Sources(input.Shape()[:input.Rank()-2], batch) // it is known to broadcast
 	}
 	return func(item int) []matrix[T] {
 		matrices := make([]matrix[T], len(inputs))
 		for i, input := range inputs {
-			matrices[i] = newMatrix[T](input.Shape()[input.Rank()-2], input.Shape()[input.Rank()-1])
-			copy(matrices[i].data, data[i][sources[i][item]*len(matrices[i].data):])
+			shape := input.Shape()[input.Rank()-2:]
+			data := dense.As[T](input.View(sources[i][item]*shape.Size(), shape))
+			if input.DType() == tensor.DTypeOf[T]() { // converting makes a copy already
+				data = slices.Clone(data)
+			}
+			matrices[i] = matrix[T]{shape[0], shape[1], data}
 		}
 		return matrices
 	}

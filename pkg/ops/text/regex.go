@@ -5,6 +5,7 @@ import (
 	"regexp/syntax"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
@@ -25,6 +26,8 @@ var regexDefs = []op.Def{
 type pattern struct {
 	// first finds the leftmost match, and whole only one of all the text.
 	first, whole *regexp.Regexp
+	// exactly and anywhere are quicker ways to tell whether whole and first match.
+	exactly, anywhere func() *automaton
 	// class is set if the pattern is one character class, as most that clean up text are.
 	class *characterClass
 }
@@ -40,7 +43,13 @@ func compilePattern(text string) (*pattern, error) {
 	if err != nil {
 		return nil, status.Invalidf("the pattern is too large: %w", err)
 	}
-	return &pattern{first: regexp.MustCompile(text), whole: whole, class: classOf(tree)}, nil
+	anything := &syntax.Regexp{Op: syntax.OpStar, Sub: []*syntax.Regexp{{Op: syntax.OpAnyChar}}}
+	surrounded := &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{anything, tree, anything}}
+	return &pattern{
+		first: regexp.MustCompile(text), whole: whole, class: classOf(tree),
+		exactly:  sync.OnceValue(func() *automaton { return newAutomaton(tree) }),
+		anywhere: sync.OnceValue(func() *automaton { return newAutomaton(surrounded) }),
+	}, nil
 }
 
 // regexOperands returns the pattern and any rewrite, which are attributes of the static ops and inputs of the others.
@@ -61,7 +70,10 @@ func fullMatch(k *op.Call) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return mapStrings(k, matching, func(text string) (bool, error) { return p.whole.MatchString(text), nil })
+	return mapStrings(k, matching, func(text string) (bool, error) {
+		matches, known := p.exactly().match(text)
+		return matches || !known && p.whole.MatchString(text), nil
+	})
 }
 
 func replace(k *op.Call) ([]*tensor.Tensor, error) {
@@ -70,14 +82,18 @@ func replace(k *op.Call) ([]*tensor.Tensor, error) {
 		return nil, err
 	}
 	template, groups := goTemplate(rewrite)
-	everywhere := k.Bool("replace_global")
+	everywhere, pieces := k.Bool("replace_global"), betweenMatches(template)
 	return mapStrings(k, matching, func(text string) (string, error) {
 		switch {
 		case groups > p.first.NumSubexp(): // RE2 then replaces nothing
 			return text, nil
-		case everywhere && p.class != nil && template == rewrite:
-			return p.class.replace(text, rewrite), nil
-		case everywhere:
+		case everywhere && p.class != nil:
+			return p.class.replace(text, pieces), nil
+		}
+		if found, known := p.anywhere().match(text); known && !found {
+			return text, nil
+		}
+		if everywhere {
 			return p.first.ReplaceAllString(text, template), nil
 		}
 		match := p.first.FindStringSubmatchIndex(text)
@@ -110,7 +126,24 @@ func goTemplate(rewrite string) (template string, groups int) {
 	return string(out), groups
 }
 
-// characterClass matches [...] or [...]+ many times faster than the general engine does.
+// betweenMatches cuts a template wherever it names a group, for a pattern whose every group is the whole match.
+func betweenMatches(template string) []string {
+	pieces := []string{""}
+	for {
+		plain, rest, found := strings.Cut(template, "$")
+		pieces[len(pieces)-1] += plain
+		switch {
+		case !found:
+			return pieces
+		case rest[0] == '$':
+			pieces[len(pieces)-1], template = pieces[len(pieces)-1]+"$", rest[1:]
+		default:
+			pieces, template = append(pieces, ""), rest[len("{1}"):]
+		}
+	}
+}
+
+// characterClass matches [...] or [...]+, in brackets or not, many times faster than the general engine does.
 type characterClass struct {
 	ascii    [utf8.RuneSelf]bool
 	ranges   []rune // first and last of each, in order
@@ -118,6 +151,9 @@ type characterClass struct {
 }
 
 func classOf(tree *syntax.Regexp) *characterClass {
+	for tree.Op == syntax.OpCapture {
+		tree = tree.Sub[0]
+	}
 	c := &characterClass{repeated: tree.Op == syntax.OpPlus && tree.Flags&syntax.NonGreedy == 0}
 	if c.repeated {
 		tree = tree.Sub[0]
@@ -137,26 +173,40 @@ func (c *characterClass) inRanges(r rune) bool {
 	return isBound || at%2 == 1
 }
 
-func (c *characterClass) replace(text, with string) string {
+// span returns how many bytes at the start of text match.
+func (c *characterClass) span(text string) (length int) {
+	for length < len(text) && (length == 0 || c.repeated) {
+		r, size := utf8.DecodeRuneInString(text[length:])
+		if r < utf8.RuneSelf && !c.ascii[r] || r >= utf8.RuneSelf && (size == 1 || !c.inRanges(r)) {
+			break
+		}
+		length += size
+	}
+	return length
+}
+
+// replace puts the pieces, joined by the match, in the place of each match.
+func (c *characterClass) replace(text string, pieces []string) string {
 	var out strings.Builder
 	copied := 0
-	for at := 0; at < len(text); {
+	for at := 0; at < len(text); at++ {
 		if text[at] < utf8.RuneSelf && !c.ascii[text[at]] {
-			at++
 			continue
 		}
-		r, size := utf8.DecodeRuneInString(text[at:])
-		if r < utf8.RuneSelf || size > 1 && c.inRanges(r) {
-			if copied == 0 {
-				out.Grow(len(text))
-			}
-			if !c.repeated || at == 0 || at > copied {
-				out.WriteString(text[copied:at])
-				out.WriteString(with)
-			}
-			copied = at + size
+		length := c.span(text[at:]) // which is 0 within a character
+		if length == 0 {
+			continue
 		}
-		at += size
+		if copied == 0 {
+			out.Grow(len(text))
+		}
+		out.WriteString(text[copied:at])
+		out.WriteString(pieces[0])
+		for _, piece := range pieces[1:] {
+			out.WriteString(text[at : at+length])
+			out.WriteString(piece)
+		}
+		copied, at = at+length, at+length-1
 	}
 	if copied == 0 {
 		return text

@@ -18,7 +18,7 @@ func TestCharacterClassesReplaceAsTheGeneralEngineDoes(t *testing.T) {
 			for i := range subject {
 				subject[i] = alphabet[random.Intn(len(alphabet))]
 			}
-			if got, want := p.class.replace(string(subject), "<>"), p.first.ReplaceAllString(string(subject), "<>"); got != want {
+			if got, want := p.class.replace(string(subject), []string{"<>"}), p.first.ReplaceAllString(string(subject), "<>"); got != want {
 				t.Fatalf("%s turns %q into %q, want %q", text, string(subject), got, want)
 			}
 		}

@@ -1,0 +1,60 @@
+package text
+
+import (
+	"fmt"
+	"math/rand"
+	"testing"
+)
+
+func randomPattern(random *rand.Rand, depth int) string {
+	atoms := []string{"a", "b", "(?i:A)", ".", "(?s:.)", "[^a]", `\s`, "^", "$", "", "é", `\b`}
+	if depth == 0 {
+		return atoms[random.Intn(len(atoms))]
+	}
+	forms := []string{"%s%s", "%s%s", "(?:%s|%s)", "(%s)*%s", "%s(?:%s)+?", "(%s){1,2}%s"}
+	return fmt.Sprintf(forms[random.Intn(len(forms))], randomPattern(random, depth-1), randomPattern(random, random.Intn(depth)))
+}
+
+func TestShortCutsAgreeWithTheGeneralEngine(t *testing.T) {
+	random, decided := rand.New(rand.NewSource(1)), 0
+	for range 400 {
+		source := randomPattern(random, 1+random.Intn(3))
+		p, err := compilePattern(source)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for range 40 {
+			var text string
+			for range random.Intn(5) {
+				text += []string{"a", "a", "b", "A", " ", "\n", "é"}[random.Intn(7)]
+			}
+			if matches, known := p.exactly().match(text); known {
+				if decided++; matches != p.whole.MatchString(text) {
+					t.Fatalf("%q matches all of %q: got %v", source, text, matches)
+				}
+			}
+			if found, known := p.anywhere().match(text); known && found != p.first.MatchString(text) {
+				t.Fatalf("%q is in %q: got %v", source, text, found)
+			}
+		}
+	}
+	if decided < 1000 {
+		t.Errorf("the automata decided only %d texts", decided)
+	}
+}
+
+func TestAClassInAGroupIsReplacedAsByTheGeneralEngine(t *testing.T) {
+	const text = "¿Qué tal?! Bien, 100$."
+	for _, source := range []string{`([?.!,¿])`, `([?.!,¿]+)`, `[^a-z]+`} {
+		p, err := compilePattern(source)
+		if err != nil || p.class == nil {
+			t.Fatalf("%q is not a class, or gives %v", source, err)
+		}
+		for _, rewrite := range []string{"", ` \0 `, `\0$\\\0`} {
+			template, _ := goTemplate(rewrite)
+			if got, want := p.class.replace(text, betweenMatches(template)), p.first.ReplaceAllString(text, template); got != want {
+				t.Errorf("%q to %q gives %q, want %q", source, rewrite, got, want)
+			}
+		}
+	}
+}
