@@ -68,7 +68,7 @@ func isZero(n *node) bool {
 // shortenLookup makes the gather pass on its whole table, if it takes the distinct ids and the sum their numbers.
 func shortenLookup(sum, gather *node) {
 	unique := source(gather.in[1]).node
-	if unique.kind != "Unique" || unique.bound == nil || source(gather.in[1]) != unique.out(0) || source(sum.in[1]) != unique.out(1) {
+	if unique.kind != "Unique" || unique.bound == nil || unique.home != sum.home || source(gather.in[1]) != unique.out(0) || source(sum.in[1]) != unique.out(1) {
 		return
 	}
 	ids := unique.types[0]

@@ -116,7 +116,7 @@ func gatherRows(k *op.Call) ([]*tensor.Tensor, error) {
 		picks, depth = picks[:len(picks)-1], picks[len(picks)-1]
 	}
 	alongFirst := len(k.In) == 2 || k.Int("batch_dims") == 0 && k.In[2].Rank() == 0 && k.In[2].Ints()[0] == 0
-	if !alongFirst || depth == 0 || depth > params.Rank() {
+	if !alongFirst || depth == 0 || depth > params.Rank() || params.Len() == 0 {
 		return k.Evaluate()
 	}
 	coordinates := k.In[1].Ints()

@@ -101,7 +101,7 @@ func (a *arithmetic[T]) generate(v *hlo.Value) *kernel.Kernel {
 	case hlo.Scan:
 		return a.combiner(v).scan(v)
 	case hlo.Sort:
-		return a.sorter.kernel(v)
+		return a.sorting(v)
 	case hlo.DotGeneral, hlo.Convolution:
 		return Product[T](v, nil)
 	default:

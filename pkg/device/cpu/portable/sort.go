@@ -87,7 +87,7 @@ func isPositions(sort *hlo.Value, operand int) bool {
 	return sort.Op == hlo.Sort && operand > 0 && !isHalf(sort.Operands[0].DType) && v.Op == hlo.Iota && v.Axis == v.Rank()-1 && v.DType == tensor.Int32
 }
 
-func (s sorter[T]) kernel(v *hlo.Value) *kernel.Kernel {
+func (s sorter[T]) sorting(v *hlo.Value) *kernel.Kernel {
 	shape, kept := v.Operands[0].Shape, v.Index
 	length := shape[len(shape)-1]
 	room := min(length, kept+kept*3/4+1)
