@@ -3,7 +3,6 @@ package stablehlo
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -35,7 +34,7 @@ func (w *writer) layout(v *hlo.Value, t hlo.Type, operands []value) value {
 	case hlo.DynamicSlice:
 		return w.call("dynamic_slice", t, ", sizes = "+intList(t.Shape), append([]value{x}, w.starts(operands[1:])...)...)
 	case hlo.DynamicUpdateSlice:
-		return w.call("dynamic_update_slice", t, "", slices.Concat(operands[:2], w.starts(operands[2:]))...)
+		return w.updateSlice(v, x, operands[1], w.starts(operands[2:]))
 	default:
 		w.fail(status.Errorf(status.Unsupported, "%v cannot be written as StableHLO", v.Op))
 		return value{Type: t}

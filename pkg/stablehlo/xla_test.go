@@ -288,9 +288,11 @@ func agree(t *testing.T, xla *xlatest.XLA, m *hlo.Module, args ...*tensor.Tensor
 }
 
 func testControl(t *testing.T, xla *xlatest.XLA) {
-	for seed := range 20 * *rounds {
-		m := hlotest.Module(seed)
-		agree(t, xla, m, kerneltest.RandomFor(rand.New(rand.NewPCG(uint64(seed), 1)), m.Main.Params)...)
+	for seed := range 40 * *rounds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			m := hlotest.Module(seed)
+			agree(t, xla, m, kerneltest.RandomFor(rand.New(rand.NewPCG(uint64(seed), 1)), m.Main.Params)...)
+		})
 	}
 }
 
