@@ -105,7 +105,9 @@ func TestTheInstructionMixOfNEONIsAsDocumented(t *testing.T) {
 		return neonFunctions(t, func(c *tileCase) *hlo.Value { return c.dense(c.operand(false, rows, 768), 768) })
 	}
 	layer := func(side, in, taps, groups, out int) [][]byte {
-		return neonFunctions(t, func(c *tileCase) *hlo.Value { return relu(c.layer(c.operand(false, 1, side, side, in), taps, groups, out)) })
+		return neonFunctions(t, func(c *tileCase) *hlo.Value {
+			return relu(c.layer(c.operand(false, 1, side, side, in), taps, groups, out))
+		})
 	}
 	elementwise := func(build func(c *tileCase, x *hlo.Value) *hlo.Value) [][]byte {
 		return neonFunctions(t, func(c *tileCase) *hlo.Value { return build(c, c.operand(false, 1<<16)) })
@@ -125,7 +127,9 @@ func TestTheInstructionMixOfNEONIsAsDocumented(t *testing.T) {
 		{"Winograd: products", winograd[2:]},
 		{"Winograd: results", winograd[1:2]},
 		{"Depthwise, 3x3 on 56x56x144", layer(56, 144, 3, 144, 144)},
-		{"Loop, `max(x * y + 1, 0)`", elementwise(func(c *tileCase, x *hlo.Value) *hlo.Value { return relu(x.Mul(c.operand(false, x.Shape...)).Add(x.Scalar(1))) })},
+		{"Loop, `max(x * y + 1, 0)`", elementwise(func(c *tileCase, x *hlo.Value) *hlo.Value {
+			return relu(x.Mul(c.operand(false, x.Shape...)).Add(x.Scalar(1)))
+		})},
 		{"Loop, `tanh(x)`", elementwise(func(_ *tileCase, x *hlo.Value) *hlo.Value { return x.Apply(hlo.Tanh) })},
 	} {
 		var counts [instructionClasses]int
