@@ -92,7 +92,8 @@ func (e *executable) prepare(ctx context.Context, b *binding, args []device.Argu
 	for _, v := range e.kept {
 		b.addresses = append(b.addresses, address(p.bytes[v]))
 	}
-	if len(p.todo) > 0 { // a new shape mostly finds all that it needs
+	// A program that found all its weights prepared is only another shape of a model that is warm.
+	if len(p.todo) > 0 || len(b.held) == 0 {
 		pace.Settle()
 	}
 	return nil
