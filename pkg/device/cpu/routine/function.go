@@ -53,7 +53,7 @@ func newFunction(op hlo.Op, plain func(float64) float64) *Function {
 			return false
 		}
 		var in functionArguments
-		values, left := argument(a, unsafe.Offsetof(in.values)), argument(a, unsafe.Offsetof(in.count))
+		values, left := Argument(a, unsafe.Offsetof(in.values)), Argument(a, unsafe.Offsetof(in.count))
 		inPieces(a, dtype, left, mostVectors, func(vectors, count int) {
 			g := expr.New(a)
 			g.Interleave(vectors, func(i int) {

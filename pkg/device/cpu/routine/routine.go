@@ -37,25 +37,30 @@ type routine [len(generatedTypes)]func() *jit.Func
 // newRoutine takes a function that emits the code, or reports that it has none for the type.
 func newRoutine(emit func(a *vector.Asm, dtype tensor.DType) bool) (r routine) {
 	for i, dtype := range generatedTypes {
-		r[i] = sync.OnceValue(func() *jit.Func {
-			isa := vector.Host()
-			if isa == nil || os.Getenv(kernel.TargetVariable) == kernel.TargetGo {
-				return nil
-			}
-			a := isa.New()
-			emitted := emit(a, dtype)
-			code, err := a.Finish()
-			if !emitted || err != nil {
-				return nil
-			}
-			f := library.Add(code)
-			if library.Seal() != nil {
-				return nil
-			}
-			return f
-		})
+		r[i] = New(func(a *vector.Asm) bool { return emit(a, dtype) })
 	}
 	return r
+}
+
+// New returns the way to a caller's own routine, which gives nil if there can be none or if emit declines.
+func New(emit func(a *vector.Asm) bool) func() *jit.Func {
+	return sync.OnceValue(func() *jit.Func {
+		isa := vector.Host()
+		if isa == nil || os.Getenv(kernel.TargetVariable) == kernel.TargetGo {
+			return nil
+		}
+		a := isa.New()
+		emitted := emit(a)
+		code, err := a.Finish()
+		if !emitted || err != nil {
+			return nil
+		}
+		f := library.Add(code)
+		if library.Seal() != nil {
+			return nil
+		}
+		return f
+	})
 }
 
 // codeFor returns a routine's code for elements of type T, or nil. Sums and products wrap alike with and without a sign.
@@ -74,8 +79,8 @@ func codeFor[T Number](r *routine) *jit.Func {
 	}
 }
 
-// argument loads a word of the kernel's arguments.
-func argument(a *vector.Asm, offset uintptr) vector.Reg {
+// Argument loads a word of the kernel's arguments.
+func Argument(a *vector.Asm, offset uintptr) vector.Reg {
 	reg := a.Reg()
 	a.Set(reg, vector.At(a.Args, int(offset)))
 	return reg

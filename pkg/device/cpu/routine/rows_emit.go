@@ -30,10 +30,10 @@ func productRoutine(height int, listed bool) routine {
 		var in productArguments
 		p := &product{
 			Asm: a, dtype: dtype, height: height, listed: listed,
-			sums: argument(a, unsafe.Offsetof(in.sums)), table: argument(a, unsafe.Offsetof(in.table)),
-			weightStride: argument(a, unsafe.Offsetof(in.weightStride)), tableStride: argument(a, unsafe.Offsetof(in.tableStride)),
+			sums: Argument(a, unsafe.Offsetof(in.sums)), table: Argument(a, unsafe.Offsetof(in.table)),
+			weightStride: Argument(a, unsafe.Offsetof(in.weightStride)), tableStride: Argument(a, unsafe.Offsetof(in.tableStride)),
 		}
-		inPieces(a, dtype, argument(a, unsafe.Offsetof(in.columns)), p.mostVectors(), p.piece)
+		inPieces(a, dtype, Argument(a, unsafe.Offsetof(in.columns)), p.mostVectors(), p.piece)
 		return true
 	})
 }
@@ -93,8 +93,8 @@ func (p *product) piece(vectors, count int) {
 // eachTerm emits the loop over the table's rows. Where an index is free, two lines of weights share a pointer.
 func (p *product) eachTerm(body func(row vector.Mem, weight func(line int) vector.Mem)) {
 	var in productArguments
-	terms, starts, row := argument(p.Asm, unsafe.Offsetof(in.terms)), argument(p.Asm, unsafe.Offsetof(in.starts)), p.Reg()
-	pointers, sharing := []vector.Reg{argument(p.Asm, unsafe.Offsetof(in.weights))}, 2
+	terms, starts, row := Argument(p.Asm, unsafe.Offsetof(in.terms)), Argument(p.Asm, unsafe.Offsetof(in.starts)), p.Reg()
+	pointers, sharing := []vector.Reg{Argument(p.Asm, unsafe.Offsetof(in.weights))}, 2
 	if p.ISA.ShortOffsets {
 		sharing = 1
 	}

@@ -29,12 +29,16 @@ func (d *decoder) newPlane(ctx context.Context, c *component, blockSize, left, r
 	p := &plane{samples: make([]byte, len(c.blocks)*size*size), stride: c.stride * size, zoomX: d.maxH * blockSize / (c.h * size), zoomY: d.maxV * blockSize / (c.v * size)}
 	p.width, p.height = ceilDiv(right-left, p.zoomX), ceilDiv(d.height*c.v*size, d.maxV*8)
 	p.smooth = options.Smooth && blockSize > 1 && p.zoomY <= 2 && (p.zoomX == 1 && p.zoomY == 2 || p.zoomX == 2 && p.width > 1 && d.width*c.h*size > 2*8*d.maxH)
-	const blockCycles = 512
+	const blockCycles = 256
 	err := parallel.Each(ctx, len(c.blocks)/c.stride, c.stride*blockCycles, func(start, end int) {
-		transform := newInverse(c.quant, size, options.AccurateDCT)
+		transform, fast := newInverse(c.quant, size, options.AccurateDCT), newFastInverse(c.quant)
 		for y := start; y < end; y++ {
-			for x := range c.stride {
-				transform(p.samples[(y*p.stride+x)*size:], p.stride, &c.blocks[y*c.stride+x])
+			x, out, blocks := 0, p.samples[y*p.stride*size:], c.blocks[y*c.stride:][:c.stride]
+			if size == 8 && !options.AccurateDCT {
+				x = fast.applyInVectors(out, p.stride, blocks)
+			}
+			for ; x < len(blocks); x++ {
+				transform(out[x*size:], p.stride, &blocks[x])
 			}
 		}
 	})
@@ -62,17 +66,18 @@ func (p *plane) row(y int, line []byte) []byte {
 			line[x] = byte((3*int(near[x]) + int(far[x]) + 1 + y%2) >> 2)
 		}
 	case p.zoomY == 1:
-		double(line, near, near, 4, 8)
+		double(line, near, near, 4, 8, doubleInVectors(line, near, near, 4, 8))
 	default:
-		double(line, near, far, 8, 7)
+		double(line, near, far, 8, 7, doubleInVectors(line, near, far, 8, 7))
 	}
 	return line
 }
 
-func double(out, near, far []byte, leftBias, rightBias int) {
-	this := 3*int(near[0]) + int(far[0])
-	out[0], far = byte((4*this+leftBias)>>4), far[:len(near)]
-	for x := 1; x < len(near); x++ {
+// double makes two samples of each, but for those between the columns up to done.
+func double(out, near, far []byte, leftBias, rightBias, done int) {
+	this := 3*int(near[done]) + int(far[done])
+	out[0], far = byte((4*(3*int(near[0])+int(far[0]))+leftBias)>>4), far[:len(near)]
+	for x := done + 1; x < len(near); x++ {
 		next := 3*int(near[x]) + int(far[x])
 		out[2*x], out[2*x-1] = byte((3*next+this+leftBias)>>4), byte((3*this+next+rightBias)>>4)
 		this = next
@@ -112,7 +117,7 @@ func (d *decoder) render(ctx context.Context, options DecodeOptions) (Image, err
 			return Image{}, err
 		}
 	}
-	const pixelCycles = 16
+	const pixelCycles = 4
 	result := Image{crop.Dy(), crop.Dx(), channels, make([]byte, crop.Dy()*crop.Dx()*channels)}
 	return result, parallel.Each(ctx, result.Height, result.Width*pixelCycles, func(start, end int) {
 		d.paint(result, planes, image.Pt(margin, crop.Min.Y), start, end)
@@ -146,7 +151,8 @@ func (d *decoder) paint(result Image, planes []*plane, corner image.Point, start
 func (d *decoder) toRGB(out []byte, rows [][]byte) {
 	first, second, third := rows[0], rows[1%len(rows)], rows[2%len(rows)]
 	if len(rows) > 1 && d.isYCC() {
-		fromYCC(out, first, second, third)
+		done := fromYCCInVectors(out, first, second, third)
+		fromYCC(out[3*done:], first[done:], second[done:], third[done:])
 	} else {
 		for x := range first {
 			out[3*x], out[3*x+1], out[3*x+2] = first[x], second[x], third[x]
@@ -157,20 +163,14 @@ func (d *decoder) toRGB(out []byte, rows [][]byte) {
 	}
 }
 
-// tints holds what each value of a chrominance adds to red or blue, and with 16 fractional bits to green.
-var tints = func() (table [256]struct{ red, blue, redsGreen, bluesGreen int32 }) {
-	for i := range table {
-		c, t := int32(i)-128, &table[i]
-		t.red, t.blue, t.redsGreen, t.bluesGreen = descale(91881*c, 16), descale(116130*c, 16), -46802*c, -22554*c+1<<15
-	}
-	return table
-}()
+// chrominanceWeights has, with 16 fractional bits, what Cb and Cr add to red, green and blue.
+var chrominanceWeights = [3][2]int32{{0, 91881}, {-22554, -46802}, {116130, 0}}
 
 func fromYCC(out, lumas, blues, reds []byte) {
-	blues, reds = blues[:len(lumas)], reds[:len(lumas)]
+	w := &chrominanceWeights
 	for x, luma := range lumas {
-		y, cb, cr, pixel := int32(luma), &tints[blues[x]], &tints[reds[x]], out[3*x:3*x+3:3*x+3]
-		pixel[0], pixel[1], pixel[2] = limit(y+cr.red), limit(y+(cb.bluesGreen+cr.redsGreen)>>16), limit(y+cb.blue)
+		y, cb, cr, pixel := int32(luma), int32(blues[x])-128, int32(reds[x])-128, (*[3]byte)(out[3*x:])
+		pixel[0], pixel[1], pixel[2] = limit(y+descale(w[0][1]*cr, 16)), limit(y+descale(w[1][0]*cb+w[1][1]*cr, 16)), limit(y+descale(w[2][0]*cb, 16))
 	}
 }
 
