@@ -56,7 +56,7 @@ type layout struct {
 	children    int // values for each unit of length; 0 if the length counts bytes
 }
 
-var layouts = map[byte]layout{
+var layouts = byFirstByte(map[byte]layout{
 	msgpcode.Nil: {fixed: 1}, msgpcode.False: {fixed: 1}, msgpcode.True: {fixed: 1},
 	msgpcode.Uint8: {fixed: 2}, msgpcode.Uint16: {fixed: 3}, msgpcode.Uint32: {fixed: 5}, msgpcode.Uint64: {fixed: 9},
 	msgpcode.Int8: {fixed: 2}, msgpcode.Int16: {fixed: 3}, msgpcode.Int32: {fixed: 5}, msgpcode.Int64: {fixed: 9},
@@ -68,6 +68,14 @@ var layouts = map[byte]layout{
 	msgpcode.Ext8: {3, 1, 0}, msgpcode.Ext16: {4, 2, 0}, msgpcode.Ext32: {6, 4, 0},
 	msgpcode.Array16: {3, 2, 1}, msgpcode.Array32: {5, 4, 1},
 	msgpcode.Map16: {3, 2, 2}, msgpcode.Map32: {5, 4, 2},
+})
+
+// byFirstByte spares each string of a large tensor a look-up in a map.
+func byFirstByte(layouts map[byte]layout) (table [256]layout) {
+	for code, l := range layouts {
+		table[code] = l
+	}
+	return table
 }
 
 // measure returns the bytes that the first value takes apart from the values inside it, and how many those are.
