@@ -6,14 +6,6 @@ import (
 	"testing"
 )
 
-func randomMatrix[T scalar](random *rand.Rand, rows, cols int) matrix[T] {
-	m := newMatrix[T](rows, cols)
-	for i := range m.data {
-		m.data[i] = narrow[T](complex(random.NormFloat64(), random.NormFloat64()))
-	}
-	return m
-}
-
 func wantSameMatrix[T scalar](t *testing.T, what string, got, want matrix[T]) {
 	t.Helper()
 	if !slices.EqualFunc(got.data, want.data, func(a, b T) bool { return abs(a-b) < 1e-9 }) {
@@ -24,7 +16,7 @@ func wantSameMatrix[T scalar](t *testing.T, what string, got, want matrix[T]) {
 func testFactors[T scalar](t *testing.T) {
 	random := rand.New(rand.NewSource(1))
 	for _, n := range []int{1, band - 1, band, band + 1, 3*band + 5} {
-		a, b := randomMatrix[T](random, n, n), randomMatrix[T](random, n, 150)
+		a, b := noise[T](random, n, n), noise[T](random, n, 150)
 		factors := a.clone()
 		origins, _ := factorLU(t.Context(), factors)
 		x := b.adjoint().columns(origins).adjoint()
