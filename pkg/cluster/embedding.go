@@ -75,6 +75,9 @@ func shortenLookup(sum, gather *node) {
 	if ids != tensor.Int32 && ids != tensor.Int64 {
 		return
 	}
+	for _, bypassed := range slices.Concat(sum.in[1:2], gather.in[1:]) {
+		sum.after = slices.Concat(sum.after, awaitedBy(bypassed, sum.home))
+	}
 	if gather.kind == "ResourceGather" {
 		gather.in = gather.in[:1]
 		gather.bind(kindRead, typeAttr("dtype", gather.types[0]))
@@ -86,6 +89,16 @@ func shortenLookup(sum, gather *node) {
 	for _, count := range types[3:] {
 		attrs = append(attrs, typeAttr("Tnumsegments", count))
 	}
-	sum.in[1], sum.after = unique.in[0], slices.Concat(sum.after, unique.after)
+	sum.in[1] = unique.in[0]
 	sum.bind(sum.kind, attrs...)
+}
+
+// awaitedBy returns the control inputs of the nodes in a region from a value back to its source, such as assertions.
+func awaitedBy(v value, home *region) (after []*node) {
+	for ; v.node.home == home; v = v.node.in[v.index] {
+		if after = append(after, v.node.after...); v == source(v) {
+			break
+		}
+	}
+	return after
 }
