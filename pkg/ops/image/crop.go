@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -101,11 +100,6 @@ func (c *cropping) eachPixel(visit func(pixel int, y, x between)) {
 	})
 }
 
-func lerp(a, b, fraction float32) float32 { return a + float32((b-a)*fraction) }
-
-// manyChannels is how many a pixel needs to be worth blending in vectors.
-const manyChannels = 12
-
 func cropAndResize(k *op.Call) ([]*tensor.Tensor, error) {
 	height, width, err := positiveSize(k, 3)
 	if err != nil {
@@ -127,15 +121,8 @@ func cropAndResize(k *op.Call) ([]*tensor.Tensor, error) {
 				}
 			case c.nearest:
 				copy(pixel, in[y.low+x.low:])
-			case depth >= manyChannels:
-				down, right := y.fraction, x.fraction
-				routine.AddRows(pixel, in, []int{y.low + x.low, y.low + x.high, y.high + x.low, y.high + x.high},
-					[]float32{(1 - down) * (1 - right), (1 - down) * right, down * (1 - right), down * right})
 			default:
-				for d := range pixel {
-					top := lerp(in[y.low+x.low+d], in[y.low+x.high+d], x.fraction)
-					pixel[d] = lerp(top, lerp(in[y.high+x.low+d], in[y.high+x.high+d], x.fraction), y.fraction)
-				}
+				blend(pixel, in, &y, x)
 			}
 		}
 	}

@@ -39,6 +39,29 @@ func TestCropRejectsBoxesThatAreNotFinite(t *testing.T) {
 	optest.Named("CropAndResize").WantInvalid(t, "finite", optest.Counting(1, 2, 2, 1), box, optest.Ints(0), optest.Ints(2, 2))
 }
 
+func TestCropsOfManyChannelsMatchThoseOfOne(t *testing.T) {
+	const channels = 21
+	box := tensor.FromFloat64s(tensor.Float32, tensor.Shape{1, 4}, []float64{0.03, 0.07, 0.91, 0.83})
+	crop := func(values []float64, depth int) []float64 {
+		image := tensor.FromFloat64s(tensor.Float32, tensor.Shape{1, 5, 5, depth}, values)
+		return optest.Named("CropAndResize").Run(t, image, box, optest.Ints(0), optest.Ints(7, 9)).Float64s()
+	}
+	channel := func(values []float64, d int) (picked []float64) {
+		for pixel := range slices.Chunk(values, channels) {
+			picked = append(picked, pixel[d])
+		}
+		return picked
+	}
+	white, noise := slices.Repeat([]float64{255}, 25*channels), optest.Noise(rand.New(rand.NewPCG(5, 6)), tensor.Float32, 25*channels).Float64s()
+	for _, image := range [][]float64{white, noise} {
+		for d := range channels {
+			if got, want := channel(crop(image, channels), d), crop(channel(image, d), 1); !slices.Equal(got, want) {
+				t.Fatalf("channel %d: got %v, want %v", d, got, want)
+			}
+		}
+	}
+}
+
 func TestABoxWithoutEdgesIsNotDrawn(t *testing.T) {
 	image := tensor.New(tensor.Float32, tensor.Shape{1, 3, 3, 1})
 	boxes := tensor.FromFloat64s(tensor.Float32, tensor.Shape{1, 1, 4}, slices.Repeat([]float64{math.NaN()}, 4))
