@@ -39,6 +39,13 @@ func TestEmptySegments(t *testing.T) {
 	optest.WantEqual(t, optest.Named("UnsortedSegmentMax").Run(t, data, ids, tensor.Scalar[int32](3)), optest.Ints(-2, math.MinInt32, -9))
 }
 
+func TestASegmentMeanWrapsAsTensorFlowsDoes(t *testing.T) {
+	for dtype, want := range map[tensor.DType]int{tensor.Int8: -28, tensor.Uint8: 36, tensor.Int16: 100} {
+		data := tensor.FromInts(dtype, tensor.Shape{4}, []int{100, 100, 100, 100})
+		optest.WantEqual(t, optest.Named("SegmentMean").Run(t, data, optest.Ints(0, 0, 0, 0)), tensor.FromInts(dtype, tensor.Shape{1}, []int{want}))
+	}
+}
+
 func TestAHugeSegmentIdIsRefusedBeforeAllocation(t *testing.T) {
 	if _, err := optest.Named("SegmentSum").Try(t, optest.Ints(1), tensor.Vector[int64](1<<50)); status.CodeOf(err) != status.ResourceExhausted {
 		t.Errorf("got %v, want the size limit", err)

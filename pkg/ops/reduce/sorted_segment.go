@@ -55,7 +55,7 @@ func (s segments) reduce(data *tensor.Tensor) (*tensor.Tensor, error) {
 	case dtype == tensor.Uint64:
 		return reduceSegments(s, data, extremeOr[uint64](s.combiner), quotient[uint64])
 	default:
-		return reduceSegments(s, data, extremeOr[int64](s.combiner), quotient[int64])
+		return reduceSegments(s, data, extremeOr[int64](s.combiner), wrappedQuotient(dtype))
 	}
 }
 
@@ -67,6 +67,17 @@ type (
 )
 
 func quotient[T ordered](sum T, count int) T { return sum / T(count) }
+
+// wrappedQuotient divides a sum as it would stand in an integer type, which is where TensorFlow adds it up.
+func wrappedQuotient(dtype tensor.DType) func(sum int64, count int) int64 {
+	spare, unsigned := 64-8*dtype.Size(), dtype.IsUnsigned()
+	return func(sum int64, count int) int64 {
+		if unsigned {
+			return quotient(int64(uint64(sum)<<spare>>spare), count)
+		}
+		return quotient(sum<<spare>>spare, count)
+	}
+}
 
 func multiply[T number](out, row []T) {
 	for i, value := range row {
