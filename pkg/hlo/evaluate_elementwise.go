@@ -167,7 +167,6 @@ var complexArithmetic = arithmetic[complex128]{
 			// The conversions stop Go from fusing the steps, which would leave a number times its conjugate not quite real.
 			return complex(float64(real(a)*real(b))-float64(imag(a)*imag(b)), float64(real(a)*imag(b))+float64(imag(a)*real(b)))
 		},
-
 		Divide: func(a, b complex128) complex128 { return a / b },
 		Power: func(a, b complex128) complex128 {
 			if a == 0 && cmplx.IsNaN(b) {
