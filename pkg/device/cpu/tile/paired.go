@@ -114,7 +114,7 @@ func (k *paired) runPilot(c *kernel.Call, w *kernel.Worker, _, _ int) {
 	t, j := (*trial)(c.Shared), pairedJob{paired: k, c: c, w: w}
 	s := j.surveyPanel()
 	t.typical = s.spread() / pairedWidth
-	if t.passed = s.suits(t.typical, k.pairs()); t.passed {
+	if t.passed = j.suits(s, t.typical); t.passed {
 		j.scaleRows(0, 1)
 		w.Words[argAhead] = j.weightsAt(0)
 		j.multiply(0, 1)
@@ -128,7 +128,7 @@ func (k *paired) runItems(c *kernel.Call, w *kernel.Worker, first, last int) {
 		block := item / k.perBlock
 		start, end := block*tiles/k.blocks, (block+1)*tiles/k.blocks
 		j := pairedJob{paired: k, c: c, w: w, panel: item % k.perBlock, top: k.tops[start]}
-		if (j.panel+1)*pairedWidth > k.columns || !j.surveyPanel().suits((*trial)(c.Shared).typical, k.pairs()) {
+		if (j.panel+1)*pairedWidth > k.columns || !j.suits(j.surveyPanel(), (*trial)(c.Shared).typical) {
 			j.multiplyPlainly(start, end)
 			continue
 		}
@@ -158,8 +158,17 @@ func (j *pairedJob) aim(start, end int) {
 	j.w.Words[argTop], j.w.Words[argScratch] = uintptr(j.top), uintptr(j.w.Scratch)
 }
 
+func (j *pairedJob) panelStart() unsafe.Pointer {
+	return unsafe.Add(j.c.Buffers[j.weights], j.panel*j.steps*pairedWidth*floatSize)
+}
+
 func (j *pairedJob) weightsAt(step int) uintptr {
-	return uintptr(j.c.Buffers[j.weights]) + uintptr((j.panel*j.steps+step)*pairedWidth*floatSize)
+	return uintptr(j.panelStart()) + uintptr(step*pairedWidth*floatSize)
+}
+
+// suits reports whether the panel, which has the given survey, can be taken in pairs.
+func (j *pairedJob) suits(s *survey, typical float32) bool {
+	return s.suits(typical, j.pairs()) && !hasWholeColumn((*[sampledSteps][pairedWidth]float32)(j.panelStart()))
 }
 
 func (j *pairedJob) surveyPanel() *survey {

@@ -133,6 +133,7 @@ func TestPairsRoundNoMoreThanPlainSums(t *testing.T) {
 func TestPairsGiveWayWhereTheyWouldLoseDigits(t *testing.T) {
 	r := rand.New(rand.NewPCG(3, 4))
 	normal := func(_, _ int) float64 { return r.NormFloat64() }
+	whole := func(_, _ int) float64 { return float64((1 + r.IntN(9)) * (2*r.IntN(2) - 1)) }
 	// scaled multiplies the elements that are chosen, and replaced sets them.
 	scaled := func(by float64, chosen func(row, column int) bool) func(row, column int) float64 {
 		return func(row, column int) float64 {
@@ -152,6 +153,8 @@ func TestPairsGiveWayWhereTheyWouldLoseDigits(t *testing.T) {
 		x, w  func(row, column int) float64
 		plain func(row, column int) bool
 	}{
+		"one-hot rows":                  {func(row, k int) float64 { return float64(1 - min(1, row^k)) }, normal, all},
+		"whole numbers":                 {func(_, _ int) float64 { return float64(r.IntN(4000)) }, whole, all},
 		"a row of zeros":                {scaled(0, row9), normal, row9},
 		"a NaN input":                   {scaled(math.NaN(), oneAt(9, 3)), normal, row9},
 		"an infinite input":             {scaled(math.Inf(1), oneAt(9, 4)), normal, row9},

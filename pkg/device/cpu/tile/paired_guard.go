@@ -41,6 +41,26 @@ func (s *survey) suits(typical float32, pairs int) bool {
 	return true
 }
 
+// sampledSteps is how many of a column's weights must be whole numbers for it to count as a column of them.
+const sampledSteps = 8
+
+// hasWholeColumn reports whether a panel has such a column. Plain sums of whole numbers are exact up to 2²⁴, and a
+// model may count on that by casting them to integers.
+func hasWholeColumn(panel *[sampledSteps][pairedWidth]float32) bool {
+	for column := range pairedWidth {
+		step := 0
+		for step < sampledSteps && isWhole(float64(panel[step][column])) {
+			step++
+		}
+		if step == sampledSteps {
+			return true
+		}
+	}
+	return false
+}
+
+func isWhole(x float64) bool { return x == math.Trunc(x) }
+
 // trial is what a run has learnt from its first tile.
 type trial struct {
 	passed bool
@@ -58,9 +78,10 @@ type note struct{ unscale, excess, spread float32 }
 
 const noteSize = int(unsafe.Sizeof(note{}))
 
-// allScaled reports whether no row is all zeros, has a NaN or an infinity, or has squares out of range.
+// allScaled reports whether no row has a NaN or an infinity, has squares out of range, or has a zero in every pair.
+// Such a row, as of one_hot, picks out weights, which plain sums give exactly.
 func allScaled(notes []note) bool {
-	return !slices.ContainsFunc(notes, func(n note) bool { return !(n.unscale > 0 && n.unscale <= math.MaxFloat32) })
+	return !slices.ContainsFunc(notes, func(n note) bool { return !(n.unscale > 0 && n.unscale <= math.MaxFloat32 && n.spread > 0) })
 }
 
 // accurate reports whether the results of some rows are large enough beside the excess. A size is the sum
