@@ -14,4 +14,4 @@ func openLibrary(string) (*table, error) {
 }
 
 // invoke is never reached, since no plug-in opens.
-func invoke(uintptr, unsafe.Pointer) uintptr { return 0 }
+func invoke(uintptr, unsafe.Pointer) uintptr { panic("no PJRT plug-in is open") }
