@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -66,8 +67,14 @@ func exampleShapes(s *op.Inference) []tensor.Shape {
 type request struct {
 	*op.Call
 	prefix string
-	// outputs gathers the tensors of each output, by its name less the prefix.
-	outputs map[string][]*tensor.Tensor
+	// outputs gathers the tensors that have been emitted.
+	outputs *[]output
+}
+
+// output is one of the tensors of a named output.
+type output struct {
+	name  string
+	value *tensor.Tensor
 }
 
 // keys returns strings that, depending on the op's version, are an attribute, one input or a list of inputs.
@@ -83,19 +90,6 @@ func (r request) keys(name string) []string {
 func (r request) types(name string) []tensor.DType {
 	start, end, _ := op.ArgSpan(r.Op.Outputs, r.Attrs, r.prefix+name)
 	return r.OutTypes[start:end]
-}
-
-// columns returns an empty column for each feature of a kind: sparse, dense or ragged.
-func (r request) columns(kind string) ([]*column, error) {
-	keys, types := r.keys(kind+"_keys"), r.types(kind+"_values")
-	if len(keys) != len(types) {
-		return nil, status.Invalidf("%d %s features need as many keys, got %d", len(types), kind, len(keys))
-	}
-	columns := make([]*column, len(keys))
-	for i, key := range keys {
-		columns[i] = newColumn(key, types[i], r.In[0].Len())
-	}
-	return columns, nil
 }
 
 // A featureReader fills the column of the i-th feature of its kind, and emits its outputs.
@@ -114,25 +108,39 @@ func (r request) parse(field protowire.Number, readers ...featureReader) error {
 		return err
 	}
 	for kind, read := range readers {
-		columns, err := r.columns(featureKinds[kind])
-		if err != nil {
+		if err := r.readAll(featureKinds[kind], found, read); err != nil {
 			return err
-		}
-		for i, c := range columns {
-			encoded := found[c.key]
-			if encoded == nil {
-				encoded = make(features, r.In[0].Len())
-			}
-			if err := read(r, encoded, i, c); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
 }
 
+// readAll shares the features of a kind among threads.
+func (r request) readAll(kind string, found map[string]features, read featureReader) error {
+	const rowCycles = 64
+	keys, types, examples := r.keys(kind+"_keys"), r.types(kind+"_values"), tensor.Data[string](r.In[0])
+	if len(keys) != len(types) {
+		return status.Invalidf("%d %s features need as many keys, got %d", len(types), kind, len(keys))
+	}
+	emitted := make([][]output, len(keys))
+	err := parallel.For(r.Context, len(keys), rowCycles*len(examples), func(start, end int) error {
+		for i := start; i < end; i++ {
+			encoded, searched := found[keys[i]]
+			if !searched {
+				encoded = newFeatures(examples)
+			}
+			if err := read(request{r.Call, r.prefix, &emitted[i]}, encoded, i, newColumn(keys[i], types[i], len(examples))); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	*r.outputs = append(*r.outputs, slices.Concat(emitted...)...)
+	return err
+}
+
 func (r request) emit(name string, t *tensor.Tensor) {
-	r.outputs[r.prefix+name] = append(r.outputs[r.prefix+name], t)
+	*r.outputs = append(*r.outputs, output{r.prefix + name, t})
 }
 
 // emitDense leaves the batch dimension off if the input has none.
@@ -169,12 +177,16 @@ func (r request) emitSplits(name string, splits []int) {
 // results puts the outputs in the op's order, and gives row splits the type that it declares.
 func (r request) results() ([]*tensor.Tensor, error) {
 	var results []*tensor.Tensor
+	byName := map[string][]*tensor.Tensor{}
+	for _, o := range *r.outputs {
+		byName[o.name] = append(byName[o.name], o.value)
+	}
 	for i := range r.Op.Outputs {
 		arg := &r.Op.Outputs[i]
-		if got, want := len(r.outputs[arg.Name]), op.ArgLen(arg, r.Attrs); got != want {
+		if got, want := len(byName[arg.Name]), op.ArgLen(arg, r.Attrs); got != want {
 			return nil, status.Invalidf("output %q has %d tensors, but there are %d such features", arg.Name, want, got)
 		}
-		for _, t := range r.outputs[arg.Name] {
+		for _, t := range byName[arg.Name] {
 			results = append(results, t.Cast(r.OutTypes[len(results)]))
 		}
 	}
@@ -182,7 +194,7 @@ func (r request) results() ([]*tensor.Tensor, error) {
 }
 
 func parseExample(k *op.Call) ([]*tensor.Tensor, error) {
-	r := request{k, "", map[string][]*tensor.Tensor{}}
+	r := request{k, "", new([]output)}
 	if err := r.parse(featuresField, readSparse, readDense, readRagged); err != nil {
 		return nil, err
 	}
@@ -190,8 +202,8 @@ func parseExample(k *op.Call) ([]*tensor.Tensor, error) {
 }
 
 func (c *column) addAll(encoded features) error {
-	for i, feature := range encoded {
-		if err := c.add(feature); err != nil {
+	for i := range encoded.spans {
+		if err := c.add(encoded.at(i)); err != nil {
 			return c.blame(i, err)
 		}
 	}
@@ -252,12 +264,13 @@ func (c *column) checkFixed(encoded features, shape tensor.Shape, fallback *tens
 	if fallback.Len() > 0 && !fallback.Shape().Equal(shape) {
 		return status.Invalidf("the default of feature %q must have shape %v, got %v", c.key, shape, fallback.Shape())
 	}
-	for i, feature := range encoded {
-		switch present := len(feature) > 0; {
-		case !present && fallback.Len() == 0:
+	size, required := shape.Size(), fallback.Len() == 0
+	for i, s := range encoded.spans {
+		switch present := s.end > s.start; {
+		case !present && required:
 			return c.blame(i, status.Invalidf("it is missing, and has no default"))
-		case present && c.length(i) != shape.Size():
-			return c.blame(i, status.Invalidf("shape %v takes %d values, got %d", shape, shape.Size(), c.length(i)))
+		case present && c.length(i) != size:
+			return c.blame(i, status.Invalidf("shape %v takes %d values, got %d", shape, size, c.length(i)))
 		}
 	}
 	return nil

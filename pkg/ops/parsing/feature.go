@@ -1,7 +1,6 @@
 package parsing
 
 import (
-	"context"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -11,7 +10,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
-	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -51,6 +49,15 @@ func eachField(message []byte, visit func(number protowire.Number, wire protowir
 	return nil
 }
 
+// cutShort cuts off the first field of a message, if it has the given number and is delimited and short.
+// It is for the layout that every encoder writes, and eachField for whatever else is valid.
+func cutShort(message []byte, number protowire.Number) (data, rest []byte, ok bool) {
+	if len(message) < 2 || message[0] != byte(number<<3)|byte(protowire.BytesType) || int(message[1]) > min(len(message)-2, 0x7f) {
+		return nil, nil, false
+	}
+	return message[2:][:message[1]], message[2:][message[1]:], true
+}
+
 // cutField returns the first field of a message and the rest, or the number 0 if it is malformed.
 func cutField(message []byte) (number protowire.Number, wire protowire.Type, data, rest []byte) {
 	number, wire, tagSize := protowire.ConsumeTag(message)
@@ -77,54 +84,6 @@ func eachMessage(message []byte, wanted protowire.Number, visit func(data []byte
 	})
 }
 
-// features holds the encoded value of one key in each example, and nil where there is none.
-type features [][]byte
-
-// findFeatures finds the wanted keys in one of the maps of each example. The last entry of a key wins.
-func findFeatures(ctx context.Context, examples *tensor.Tensor, field protowire.Number, keys []string) (map[string]features, error) {
-	const keyCycles = 128
-	if examples.Rank() > 1 {
-		return nil, status.Invalidf("the serialised examples must be a scalar or a vector, got shape %v", examples.Shape())
-	}
-	texts, found := tensor.Data[string](examples), make(map[string]features, len(keys))
-	for _, key := range keys {
-		found[key] = make(features, len(texts))
-	}
-	return found, parallel.For(ctx, len(texts), keyCycles*(len(keys)+1), func(start, end int) error {
-		for i := start; i < end; i++ {
-			// Nothing writes to these bytes, so strings can be parts of them.
-			err := eachMessage(unsafe.Slice(unsafe.StringData(texts[i]), len(texts[i])), field, func(entries []byte) error {
-				return eachMessage(entries, itemField, func(entry []byte) error {
-					key, value, err := readEntry(entry)
-					if wanted := found[string(key)]; wanted != nil {
-						wanted[i] = value
-					}
-					return err
-				})
-			})
-			if err != nil {
-				return fmt.Errorf("example %d: %w", i, err)
-			}
-		}
-		return nil
-	})
-}
-
-// readEntry returns the parts of an entry of a map. The value is not nil.
-func readEntry(entry []byte) (key, value []byte, err error) {
-	value = entry[:0]
-	err = eachField(entry, func(number protowire.Number, _ protowire.Type, data []byte) error {
-		switch number {
-		case keyField:
-			key = data
-		case valueField:
-			value = data
-		}
-		return nil
-	})
-	return key, value, err
-}
-
 // column gathers the values of one key, a row for each feature that is added.
 type column struct {
 	key     string
@@ -133,11 +92,13 @@ type column struct {
 	floats  []float32
 	ints    []int64
 	splits  []int
+	// kind is the field of a Feature that holds values of this type.
+	kind protowire.Number
 }
 
 // newColumn makes room for one value in each of some rows.
 func newColumn(key string, dtype tensor.DType, rows int) *column {
-	c := &column{key: key, dtype: dtype, splits: make([]int, 1, rows+1)}
+	c := &column{key: key, dtype: dtype, splits: make([]int, 1, rows+1), kind: protowire.Number(slices.Index(kinds[:], dtype))}
 	switch dtype {
 	case tensor.String:
 		c.strings = make([]string, 0, rows)
@@ -166,17 +127,26 @@ func (c *column) length(row int) int { return c.splits[row+1] - c.splits[row] }
 
 // add appends a Feature, which may be empty, as a row.
 func (c *column) add(feature []byte) error {
-	err := eachField(feature, func(kind protowire.Number, wire protowire.Type, list []byte) error {
-		if int(kind) >= len(kinds) || wire != protowire.BytesType {
-			return errMalformed()
-		}
-		if kinds[kind] != c.dtype {
-			return status.Invalidf("the model wants %v values, got %v", c.dtype, kinds[kind])
-		}
-		return eachField(list, c.addValues)
-	})
+	var err error
+	list, afterList, isList := cutShort(feature, c.kind)
+	if values, afterValues, isRun := cutShort(list, itemField); isList && isRun && len(afterList)+len(afterValues) == 0 {
+		err = c.addValues(itemField, protowire.BytesType, values)
+	} else {
+		err = eachField(feature, c.addList)
+	}
 	c.splits = append(c.splits, len(c.strings)+len(c.floats)+len(c.ints))
 	return err
+}
+
+// addList takes a field of a Feature.
+func (c *column) addList(kind protowire.Number, wire protowire.Type, list []byte) error {
+	if int(kind) >= len(kinds) || wire != protowire.BytesType {
+		return errMalformed()
+	}
+	if kind != c.kind {
+		return status.Invalidf("the model wants %v values, got %v", c.dtype, kinds[kind])
+	}
+	return eachField(list, c.addValues)
 }
 
 // addValues takes one value or a packed run of them.
@@ -187,7 +157,7 @@ func (c *column) addValues(number protowire.Number, wire protowire.Type, data []
 	case c.dtype == tensor.String && delimited:
 		c.strings = append(c.strings, unsafe.String(unsafe.SliceData(data), len(data)))
 	case c.dtype == tensor.Float32 && (delimited || wire == protowire.Fixed32Type) && len(data)%4 == 0:
-		for c.floats = slices.Grow(c.floats, len(data)/4); len(data) > 0; data = data[4:] {
+		for ; len(data) > 0; data = data[4:] {
 			c.floats = append(c.floats, math.Float32frombits(binary.LittleEndian.Uint32(data)))
 		}
 	case c.dtype == tensor.Int64 && (delimited || wire == protowire.VarintType):

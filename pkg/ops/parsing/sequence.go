@@ -48,7 +48,7 @@ var sequenceDefs = []op.Def{
 }
 
 func parseSequence(k *op.Call) ([]*tensor.Tensor, error) {
-	r := request{k, "context_", map[string][]*tensor.Tensor{}}
+	r := request{k, "context_", new([]output)}
 	if err := r.parse(featuresField, readSparse, readDense, readRagged); err != nil {
 		return nil, err
 	}
@@ -61,9 +61,9 @@ func parseSequence(k *op.Call) ([]*tensor.Tensor, error) {
 
 // addSteps adds a row for each step of each example's list, and returns where each example's steps start.
 func (c *column) addSteps(encoded features) ([]int, error) {
-	steps := make([]int, len(encoded)+1)
-	for i, feature := range encoded {
-		if err := eachMessage(feature, itemField, c.add); err != nil {
+	steps := make([]int, len(encoded.spans)+1)
+	for i := range encoded.spans {
+		if err := eachMessage(encoded.at(i), itemField, c.add); err != nil {
 			return nil, c.blame(i, err)
 		}
 		steps[i+1] = c.rows()
@@ -77,14 +77,14 @@ func readSparseList(r request, encoded features, _ int, c *column) error {
 		return err
 	}
 	var indices []int64
-	for example := range encoded {
+	for example := range encoded.spans {
 		for step := range steps[example+1] - steps[example] {
 			for i := range c.length(steps[example] + step) {
 				indices = append(indices, int64(example), int64(step), int64(i))
 			}
 		}
 	}
-	r.emitSparse(dense.Of(indices, len(indices)/3, 3), c.values(), dense.Ints(tensor.Int64, []int{len(encoded), longest(steps), longest(c.splits)}))
+	r.emitSparse(dense.Of(indices, len(indices)/3, 3), c.values(), dense.Ints(tensor.Int64, []int{len(encoded.spans), longest(steps), longest(c.splits)}))
 	return nil
 }
 
@@ -112,9 +112,9 @@ func readDenseList(r request, encoded features, i int, c *column) error {
 	if err := cmp.Or(shapeErr, err); err != nil {
 		return err
 	}
-	lengths, starts := make([]int64, len(encoded)), make([]int, len(steps))
-	for example, feature := range encoded {
-		if feature == nil && !r.mayBeMissing(i, c.key) {
+	lengths, starts := make([]int64, len(encoded.spans)), make([]int, len(steps))
+	for example := range encoded.spans {
+		if encoded.at(example) == nil && !r.mayBeMissing(i, c.key) {
 			return c.blame(example, status.Invalidf("the list is missing"))
 		}
 		for row := steps[example]; row < steps[example+1]; row++ {
