@@ -86,32 +86,48 @@ func (s *sampler[T]) pixel(y, x float64) []T {
 	return s.fill
 }
 
-// read fills a pixel of the output from where a transform sends its row and column.
-func (s *sampler[T]) read(into []T, t []float32, row, column float32) {
-	affine := func(a, b, c float32) float32 { return float32(a*column) + float32(b*row) + c }
-	projection := affine(t[6], t[7], 1)
-	if projection == 0 {
-		copy(into, s.fill)
-		return
+// readRow fills a row of the output from where a transform sends each of its pixels.
+func (s *sampler[T]) readRow(into []T, t *[8]float32, row float32) {
+	depth, line, lastX, lastY := s.depth, s.width*s.depth, float32(s.width-1), float32(s.height-1)
+	rowX, rowY, rowProjection := float32(t[1]*row), float32(t[4]*row), float32(t[7]*row)
+	for at, i := 0, 0; at < len(into); at, i = at+depth, i+1 {
+		pixel, column := into[at:at+depth], float32(i)
+		projection := float32(t[6]*column) + rowProjection + 1
+		x, y := (float32(t[0]*column)+rowX+t[2])/projection, (float32(t[3]*column)+rowY+t[5])/projection
+		switch {
+		case projection == 0:
+			copy(pixel, s.fill)
+		case !(x >= 0 && x < lastX && y >= 0 && y < lastY):
+			s.readAnywhere(pixel, s.place(y, s.height), s.place(x, s.width))
+		case s.nearest:
+			copy(pixel, s.pixels[int(float64(y)+0.5)*line+int(float64(x)+0.5)*depth:])
+		default:
+			top, left := int(y), int(x)
+			upper := s.pixels[top*line+left*depth:]
+			west, east, north, south := float32(left+1)-x, x-float32(left), float32(top+1)-y, y-float32(top)
+			for d := range pixel {
+				pixel[d] = T(mix(north, mix(west, upper[d], east, upper[depth+d]), south, mix(west, upper[line+d], east, upper[line+depth+d])))
+			}
+		}
 	}
-	x, y := s.place(affine(t[0], t[1], t[2])/projection, s.width), s.place(affine(t[3], t[4], t[5])/projection, s.height)
+}
+
+// mix works in float32 and unfused, as integer images are truncated afterwards.
+func mix[T routine.Float](weight float32, value T, otherWeight float32, other T) float32 {
+	return float32(weight*float32(value)) + float32(otherWeight*float32(other))
+}
+
+// readAnywhere fills a pixel from a position that may be at or beyond the edge.
+func (s *sampler[T]) readAnywhere(into []T, y, x float64) {
 	if s.nearest {
 		copy(into, s.pixel(math.Round(y), math.Round(x)))
 		return
 	}
 	top, left := math.Floor(y), math.Floor(x)
-	var topLeft, topRight, bottomLeft, bottomRight []T
-	if top >= 0 && top < float64(s.height-1) && left >= 0 && left < float64(s.width-1) {
-		topLeft = s.pixels[(int(top)*s.width+int(left))*s.depth:]
-		topRight, bottomLeft, bottomRight = topLeft[s.depth:], topLeft[s.width*s.depth:], topLeft[(s.width+1)*s.depth:]
-	} else {
-		topLeft, topRight, bottomLeft, bottomRight = s.pixel(top, left), s.pixel(top, left+1), s.pixel(top+1, left), s.pixel(top+1, left+1)
-	}
+	topLeft, topRight, bottomLeft, bottomRight := s.pixel(top, left), s.pixel(top, left+1), s.pixel(top+1, left), s.pixel(top+1, left+1)
 	west, east, north, south := float32(left+1-x), float32(x-left), float32(top+1-y), float32(y-top)
-	for d := range into { // in float32 and unfused, as integer images are truncated afterwards
-		upper := float32(west*float32(topLeft[d])) + float32(east*float32(topRight[d]))
-		lower := float32(west*float32(bottomLeft[d])) + float32(east*float32(bottomRight[d]))
-		into[d] = T(float32(north*upper) + float32(south*lower))
+	for d := range into {
+		into[d] = T(mix(north, mix(west, topLeft[d], east, topRight[d]), south, mix(west, bottomLeft[d], east, bottomRight[d])))
 	}
 }
 
@@ -152,10 +168,7 @@ func warpImages[T routine.Float](k *op.Call, shape tensor.Shape) (*tensor.Tensor
 		for row := start; row < end; row++ {
 			image := row / height
 			s.pixels = pixels[image*in[1:].Size():]
-			to, matrix, y := out[row*width*s.depth:], matrices[image*8%len(matrices):], float32(row%height)
-			for column := range width {
-				s.read(to[column*s.depth:][:s.depth], matrix, y, float32(column))
-			}
+			s.readRow(out[row*width*s.depth:][:width*s.depth], (*[8]float32)(matrices[image*8%len(matrices):]), float32(row%height))
 		}
 	})
 }
