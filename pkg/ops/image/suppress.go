@@ -1,12 +1,8 @@
 package image
 
 import (
-	"cmp"
-	"context"
 	"math"
-	"slices"
 
-	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -56,15 +52,10 @@ func paddedShapes(s *op.Inference) []tensor.Shape {
 
 type rectangle struct{ top, left, bottom, right, area float32 }
 
-// rectangles reads boxes that are each given by opposite corners in any order.
-func rectangles(corners []float32) []rectangle {
-	boxes := make([]rectangle, len(corners)/4)
-	for i := range boxes {
-		c := corners[4*i:][:4]
-		top, left, bottom, right := min(c[0], c[2]), min(c[1], c[3]), max(c[0], c[2]), max(c[1], c[3])
-		boxes[i] = rectangle{top, left, bottom, right, (bottom - top) * (right - left)}
-	}
-	return boxes
+// newRectangle reads a box that is given by opposite corners in any order.
+func newRectangle(c []float32) rectangle {
+	top, left, bottom, right := min(c[0], c[2]), min(c[1], c[3]), max(c[0], c[2]), max(c[1], c[3])
+	return rectangle{top, left, bottom, right, (bottom - top) * (right - left)}
 }
 
 // overlap returns the intersection over the union.
@@ -78,7 +69,7 @@ func (a *rectangle) overlap(b *rectangle) float32 {
 }
 
 type candidate struct {
-	index int32
+	index int
 	score float32
 	// compared is how many of the chosen boxes have already lowered the score.
 	compared int32
@@ -100,6 +91,20 @@ func (q queue) sink(i int) {
 	}
 }
 
+// order makes a heap of any candidates.
+func (q queue) order() {
+	for i := len(q)/2 - 1; i >= 0; i-- {
+		q.sink(i)
+	}
+}
+
+func (q *queue) pop() candidate {
+	best, last := (*q)[0], len(*q)-1
+	(*q)[0], *q = (*q)[last], (*q)[:last]
+	q.sink(0)
+	return best
+}
+
 // suppression picks boxes greedily by score.
 type suppression struct {
 	limit                  int
@@ -109,17 +114,14 @@ type suppression struct {
 	overlap func(i, j int) float32
 }
 
-// choose looks at every stride-th score.
-func (s *suppression) choose(scores []float32, stride int) []candidate {
-	waiting := make(queue, 0, len(scores)/stride+1)
-	for i := 0; i*stride < len(scores); i++ {
-		if score := scores[i*stride]; score > s.leastScore {
-			waiting = append(waiting, candidate{index: int32(i), score: score})
+func (s *suppression) choose(scores []float32) []candidate {
+	waiting := make(queue, 0, len(scores))
+	for i, score := range scores {
+		if score > s.leastScore {
+			waiting = append(waiting, candidate{index: i, score: score})
 		}
 	}
-	for i := len(waiting)/2 - 1; i >= 0; i-- {
-		waiting.sink(i)
-	}
+	waiting.order()
 	var chosen []candidate
 	for len(waiting) > 0 && len(chosen) < s.limit {
 		best := &waiting[0]
@@ -129,10 +131,10 @@ func (s *suppression) choose(scores []float32, stride int) []candidate {
 		}
 		if score != best.score && score > s.leastScore {
 			best.score, best.compared = score, int32(len(chosen))
+			waiting.sink(0)
 		} else {
-			*best, waiting = waiting[len(waiting)-1], waiting[:len(waiting)-1]
+			waiting.pop()
 		}
-		waiting.sink(0)
 	}
 	return chosen
 }
@@ -141,7 +143,7 @@ func (s *suppression) choose(scores []float32, stride int) []candidate {
 func (s *suppression) rescore(c *candidate, chosen []candidate) float32 {
 	score := c.score
 	for j := len(chosen) - 1; j >= int(c.compared) && score > s.leastScore; j-- {
-		if shared := s.overlap(int(c.index), int(chosen[j].index)); s.sigma > 0 {
+		if shared := s.overlap(c.index, chosen[j].index); s.sigma > 0 {
 			score *= float32(math.Exp(float64(-0.5 / s.sigma * shared * shared)))
 		} else if shared > s.maxOverlap {
 			return float32(math.Inf(-1))
@@ -186,7 +188,10 @@ func suppressBoxes(k *op.Call) ([]*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	boxes := rectangles(floats(k.In[0]))
+	corners, boxes := floats(k.In[0]), make([]rectangle, k.In[1].Len())
+	for i := range boxes {
+		boxes[i] = newRectangle(corners[4*i:])
+	}
 	s.overlap = func(i, j int) float32 { return boxes[i].overlap(&boxes[j]) }
 	return s.results(k)
 }
@@ -205,7 +210,7 @@ func suppressOverlaps(k *op.Call) ([]*tensor.Tensor, error) {
 }
 
 func (s *suppression) results(k *op.Call) ([]*tensor.Tensor, error) {
-	chosen := s.choose(floats(k.In[1]), 1)
+	chosen := s.choose(floats(k.In[1]))
 	size := len(chosen)
 	if k.Bool("pad_to_max_output_size") {
 		size = s.limit
@@ -215,82 +220,10 @@ func (s *suppression) results(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	indices, scores, count := make([]int32, size), make([]float32, size), tensor.Scalar(int32(len(chosen)))
 	for i, c := range chosen {
-		indices[i], scores[i] = c.index, c.score
+		indices[i], scores[i] = int32(c.index), c.score
 	}
 	if len(k.OutTypes) == 3 {
 		return op.Many(tensor.Vector(indices...), tensor.Vector(scores...).Cast(k.OutTypes[1]), count)
 	}
 	return []*tensor.Tensor{tensor.Vector(indices...), count}[:len(k.OutTypes)], nil
-}
-
-type detection struct {
-	box   []float32
-	score float32
-	class int
-}
-
-// detect returns the best boxes of all classes in one image. Each anchor has a box for each class, or one that they share.
-func (s *suppression) detect(ctx context.Context, corners, scores []float32, boxesPerAnchor, classes int) ([]detection, error) {
-	const scoreCycles = 32
-	if len(scores) == 0 {
-		return nil, nil
-	}
-	boxes, byClass := rectangles(corners), make([][]detection, classes)
-	err := parallel.Each(ctx, classes, scoreCycles*len(scores)/classes, func(start, end int) {
-		for class := start; class < end; class++ {
-			s, own := *s, class%boxesPerAnchor
-			s.overlap = func(i, j int) float32 { return boxes[i*boxesPerAnchor+own].overlap(&boxes[j*boxesPerAnchor+own]) }
-			for _, c := range s.choose(scores[class:], classes) {
-				byClass[class] = append(byClass[class], detection{corners[4*(int(c.index)*boxesPerAnchor+own):][:4], c.score, class})
-			}
-		}
-	})
-	found := slices.Concat(byClass...)
-	slices.SortStableFunc(found, func(a, b detection) int { return cmp.Compare(b.score, a.score) })
-	return found, err
-}
-
-// newClassSuppression also returns how many detections there is room for in each image.
-func newClassSuppression(k *op.Call) (s *suppression, room int, err error) {
-	if err := k.WantRanks(4, 3, 0, 0, 0, 0); err != nil {
-		return nil, 0, err
-	}
-	boxes, scores := k.In[0].Shape(), k.In[1].Shape()
-	s, room = &suppression{limit: k.In[2].Ints()[0], maxOverlap: floats(k.In[4])[0], leastScore: floats(k.In[5])[0]}, k.In[3].Ints()[0]
-	switch {
-	case !boxes[:2].Equal(scores[:2]) || boxes[2] != 1 && boxes[2] != scores[2]:
-		return nil, 0, status.Invalidf("boxes of shape %v do not suit scores of shape %v", boxes, scores)
-	case s.limit <= 0 || room <= 0:
-		return nil, 0, status.Invalidf("max_output_size_per_class and max_total_size must be positive, got %d and %d", s.limit, room)
-	case k.Bool("pad_per_class"):
-		room = min(room, s.limit*scores[2])
-	}
-	return s, room, cmp.Or(checkBoxes(boxes, s.maxOverlap), tensor.CheckSize(tensor.Float32, tensor.Shape{boxes[0], max(room, 1), 4}))
-}
-
-func suppressByClass(k *op.Call) ([]*tensor.Tensor, error) {
-	s, room, err := newClassSuppression(k)
-	if err != nil {
-		return nil, err
-	}
-	in, batch, classCount := k.In[0].Shape(), k.In[0].Shape()[0], k.In[1].Shape()[2]
-	boxes, counts := tensor.New(tensor.Float32, tensor.Shape{batch, room, 4}), make([]int32, batch)
-	scores, classes := tensor.New(tensor.Float32, tensor.Shape{batch, room}), tensor.New(tensor.Float32, tensor.Shape{batch, room})
-	for b := range batch {
-		found, err := s.detect(k.Context, floats(k.In[0].View(b*in[1:].Size(), in[1:])), floats(k.In[1])[b*in[1]*classCount:][:in[1]*classCount], in[2], classCount)
-		if err := cmp.Or(err, k.Context.Err()); err != nil {
-			return nil, err
-		}
-		counts[b] = int32(min(len(found), room))
-		for i, d := range found[:counts[b]] {
-			copy(floats(boxes)[4*(b*room+i):], d.box)
-			floats(scores)[b*room+i], floats(classes)[b*room+i] = d.score, float32(d.class)
-		}
-	}
-	if corners := floats(boxes); k.Bool("clip_boxes") {
-		for i, corner := range corners {
-			corners[i] = max(0, min(corner, 1))
-		}
-	}
-	return op.Many(boxes, scores, classes, tensor.Vector(counts...))
 }
