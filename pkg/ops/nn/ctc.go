@@ -37,6 +37,7 @@ func frames[T routine.Float](k *op.Call, lengthsInput int, logits []T) (sequence
 	}
 	sequences, classes = make([][][]T, len(lengths)), shape[2]
 	for b, length := range lengths {
+		sequences[b] = make([][]T, 0, max(length, 0))
 		for t := range length {
 			sequences[b] = append(sequences[b], logits[(t*len(lengths)+b)*classes:][:classes])
 		}
@@ -66,16 +67,6 @@ func decodeGreedily(k *op.Call) ([]*tensor.Tensor, error) {
 	return bestPaths(k, tensor.Data[float64](k.In[0]))
 }
 
-func greatest[T routine.Float](logits []T) (class int, logit T) {
-	logit = logits[0]
-	for i, other := range logits {
-		if other > logit {
-			class, logit = i, other
-		}
-	}
-	return class, logit
-}
-
 func bestPaths[T routine.Float](k *op.Call, all []T) ([]*tensor.Tensor, error) {
 	sequences, classes, err := frames(k, 1, all)
 	if err != nil {
@@ -86,11 +77,11 @@ func bestPaths[T routine.Float](k *op.Call, all []T) ([]*tensor.Tensor, error) {
 		return nil, status.Invalidf("blank_index %d is out of range for %d classes", k.Int("blank_index"), classes)
 	}
 	paths, costs := make([][]int, len(sequences)), make([]float64, len(sequences))
-	err = parallel.Each(k.Context, len(sequences), 2*len(all)/max(len(sequences), 1), func(start, end int) {
+	err = parallel.Each(k.Context, len(sequences), len(all)/max(len(sequences), 1), func(start, end int) {
 		for b := start; b < end; b++ {
 			for _, logits := range sequences[b] {
-				best, logit := greatest(logits)
-				paths[b], costs[b] = append(paths[b], best), costs[b]-float64(logit)
+				best := routine.Greatest(logits)
+				paths[b], costs[b] = append(paths[b], best), costs[b]-float64(logits[best])
 			}
 			if k.Bool("merge_repeated") {
 				paths[b] = slices.Compact(paths[b])

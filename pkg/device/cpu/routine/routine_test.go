@@ -108,3 +108,19 @@ func TestFunctionsReachEveryElementAndNoMore(t *testing.T) {
 	testFunctions[float32](t, 1e-6)
 	testFunctions[float64](t, 1e-14)
 }
+
+func TestGreatestIsTheFirstThatNoneIsAbove(t *testing.T) {
+	random := rand.New(rand.NewSource(1))
+	for _, count := range append(hlo.Axes(300)[1:], 2*maxWork+77) {
+		values, want := wholeNumbers[float32](random, count), 0
+		values[random.Intn(count)], values[random.Intn(count)] = float32(math.NaN()), float32(random.Intn(20))
+		for i, value := range values {
+			if value > values[want] {
+				want = i
+			}
+		}
+		if got := Greatest(values); got != want {
+			t.Errorf("the greatest of %d values is at %d, want %d", count, got, want)
+		}
+	}
+}
