@@ -24,7 +24,7 @@ const (
 
 // shaped makes a distribution of a filler.
 func shaped(fill filler) distribution {
-	const batchCycles = 32 * batch
+	const batchCycles = 8 * batch
 	return func(k *op.Call, from source) (*tensor.Tensor, error) {
 		shape, err := shapeOf(k)
 		if err != nil {
@@ -48,9 +48,7 @@ func shaped(fill filler) distribution {
 func (p philox) wordsFor(words *[2 * batch]uint32, dtype tensor.DType, start, end int) []uint32 {
 	each := max(1, dtype.Size()/4)
 	p = p.skipped(uint64(start * each / group))
-	for at := 0; at < (end-start)*each; at += group {
-		p.next((*[group]uint32)(words[at:]))
-	}
+	p.fill(words[:((end-start)*each+group-1)/group*group])
 	return words[:]
 }
 
@@ -70,14 +68,21 @@ func store[T routine.Float](result *tensor.Tensor, start int, values []T) {
 	}
 }
 
-// mantissaBits is how many random bits a uniform number of each short type has.
-var mantissaBits = map[tensor.DType]uint{tensor.Float32: 23, tensor.Float16: 10, tensor.BFloat16: 7}
+// mantissaBits is how many random bits a uniform number of each type of 16 bits has.
+var mantissaBits = map[tensor.DType]uint{tensor.Float16: 10, tensor.BFloat16: 7}
 
 func uniform(p philox, result *tensor.Tensor, start, end int) {
 	words := p.wordsFor(new([2 * batch]uint32), result.DType(), start, end)
 	if result.DType() == tensor.Float64 {
 		for i, out := 0, tensor.Data[float64](result)[start:end]; i < len(out); i++ {
 			out[i] = longFraction(words[2*i], words[2*i+1])
+		}
+		return
+	}
+	if result.DType() == tensor.Float32 {
+		out := tensor.Data[float32](result)[start:end]
+		for i, word := range words[:len(out)] {
+			out[i] = fraction(word, 23)
 		}
 		return
 	}

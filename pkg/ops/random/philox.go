@@ -10,6 +10,13 @@ type philox struct {
 	key, low, high uint64
 }
 
+// Each round multiplies two words by the factors, and then adds the bumps to the halves of the key.
+const (
+	rounds           = 10
+	factor0, factor1 = 0xD2511F53, 0xCD9E8D57
+	bump0, bump1     = 0x9E3779B9, 0xBB67AE85
+)
+
 // reserved is how far TensorFlow moves a generator for each output, which leaves room for rejected samples.
 const reserved = 256
 
@@ -20,22 +27,28 @@ func (p philox) skipped(blocks uint64) philox {
 }
 
 func round(a, b, c, d, key0, key1 uint32) (uint32, uint32, uint32, uint32) {
-	first, second := 0xD2511F53*uint64(a), 0xCD9E8D57*uint64(c)
+	first, second := factor0*uint64(a), factor1*uint64(c)
 	return uint32(second>>32) ^ b ^ key0, uint32(second), uint32(first>>32) ^ d ^ key1, uint32(first)
 }
 
 // next writes a block, and moves on by one.
 func (p *philox) next(block *[4]uint32) {
-	const bump0, bump1 = 0x9E3779B9, 0xBB67AE85
 	a, b, c, d := uint32(p.low), uint32(p.low>>32), uint32(p.high), uint32(p.high>>32)
 	key0, key1 := uint32(p.key), uint32(p.key>>32)
-	for range 5 {
+	for range rounds / 2 {
 		a, b, c, d = round(a, b, c, d, key0, key1)
 		a, b, c, d = round(a, b, c, d, key0+bump0, key1+bump1)
 		key0, key1 = key0+bump0+bump0, key1+bump1+bump1
 	}
 	block[0], block[1], block[2], block[3] = a, b, c, d
 	*p = p.skipped(1)
+}
+
+// fill writes whole blocks, and moves on past them.
+func (p *philox) fill(words []uint32) {
+	for at := p.fillInVectors(words); at < len(words); at += group {
+		p.next((*[group]uint32)(words[at:]))
+	}
 }
 
 func join(low, high uint32) uint64 { return uint64(low) | uint64(high)<<32 }

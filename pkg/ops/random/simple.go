@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"sync"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -50,9 +51,13 @@ func shuffle(k *op.Call, from source) (*tensor.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, order := stream{philox: p}, hlo.Axes(rows)
+	var words [batch]uint32
+	order := hlo.Axes(rows)
 	for i := range order {
-		j := i + int(s.uint32()%uint32(rows-i))
+		if i%batch == 0 {
+			p.fill(words[:])
+		}
+		j := i + int(words[i%batch]%uint32(rows-i))
 		order[i], order[j] = order[j], order[i]
 	}
 	return dense.Take(x, order)
@@ -88,9 +93,15 @@ func multinomial(k *op.Call, from source) (*tensor.Tensor, error) {
 		if start*samples%2 == 1 {
 			s.float64()
 		}
-		for b := start; b < end; b++ {
-			row := k.In[0].View(b*classes, tensor.Shape{classes}).Float64s()
-			accumulateOdds(row)
+		scratch := oddsPool.Get().(*[]float64)
+		defer oddsPool.Put(scratch)
+		*scratch = slices.Grow((*scratch)[:0], classes)
+		for b, row := start, (*scratch)[:classes]; b < end; b++ {
+			if logits := k.In[0].View(b*classes, tensor.Shape{classes}); logits.DType() == tensor.Float32 {
+				accumulateOdds(row, tensor.Data[float32](logits))
+			} else {
+				accumulateOdds(row, dense.As[float64](logits))
+			}
 			for i := range samples {
 				target := s.float64() * row[classes-1]
 				drawn[b*samples+i] = sort.Search(classes, func(i int) bool { return row[i] > target })
@@ -100,22 +111,40 @@ func multinomial(k *op.Call, from source) (*tensor.Tensor, error) {
 	return tensor.FromInts(k.OutTypes[0], shape, drawn), err
 }
 
-// accumulateOdds turns logits into running totals of their odds. Those that are not finite have none.
-func accumulateOdds(logits []float64) {
-	greatest, total := -math.MaxFloat64, 0.0
-	for i, logit := range logits {
-		if logit-logit != 0 {
-			logits[i] = math.Inf(-1)
-		} else if logit > greatest {
-			greatest = logit
+// oddsPool has rows to work in, as one for a large vocabulary takes as long to allocate as to fill.
+var oddsPool = sync.Pool{New: func() any { return new([]float64) }}
+
+// accumulateOdds writes the running totals of the odds of logits. Those that are not finite have none.
+func accumulateOdds[T routine.Float](totals []float64, logits []T) {
+	greatest, total := greatestFinite(logits), 0.0
+	for odds := range slices.Chunk(totals, 4*batch) {
+		for i, logit := range logits[:len(odds)] {
+			if odds[i] = float64(logit) - greatest; logit-logit != 0 {
+				odds[i] = math.Inf(-1)
+			}
+		}
+		routine.Apply(routine.Exp, odds)
+		total, logits = accumulate(odds, total), logits[len(odds):]
+	}
+}
+
+func accumulate(values []float64, total float64) float64 {
+	for i, value := range values {
+		total += value
+		values[i] = total
+	}
+	return total
+}
+
+func greatestFinite[T routine.Float](logits []T) float64 {
+	if logit := logits[routine.Greatest(logits)]; logit-logit == 0 {
+		return float64(logit)
+	}
+	greatest := -math.MaxFloat64
+	for _, logit := range logits {
+		if logit-logit == 0 {
+			greatest = max(greatest, float64(logit))
 		}
 	}
-	for i := range logits {
-		logits[i] -= greatest
-	}
-	routine.Apply(routine.Exp, logits)
-	for i, odds := range logits {
-		total += odds
-		logits[i] = total
-	}
+	return greatest
 }

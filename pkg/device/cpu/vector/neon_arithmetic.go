@@ -97,6 +97,11 @@ func (l neonArithmetic) Binary(op BinaryOp, dst, x Vec, operand Operand) {
 		l.shiftBy(op, dst, x, y)
 	case l.width == long && op == IntMul:
 		l.multiplyLongs(dst, x, y)
+	case l.width == long && op == WideMul:
+		l.Unary(NarrowInt, otherSpareVec, y)
+		l.Unary(NarrowInt, spareVec, x)
+		l.m.Zero(dst)
+		l.m.emit(arm64.UMLAL, dst, spareVec, otherSpareVec)
 	case l.width == long && op == IntMax:
 		l.emit(arm64.CMGT, spareVec, x, y)
 		l.m.Select(dst, spareVec, x, y)

@@ -104,6 +104,7 @@ func TestTheDestinationMayBeAnySource(t *testing.T) {
 	ops := []func(a *Asm, dst, x Vec, y Operand){
 		func(a *Asm, dst, x Vec, y Operand) { a.KeepFirst(dst, x, 3, y) },
 		func(a *Asm, dst, x Vec, y Operand) { a.Longs().Binary(IntMul, dst, x, y) },
+		func(a *Asm, dst, x Vec, y Operand) { a.Longs().Binary(WideMul, dst, x, y) },
 		func(a *Asm, dst, x Vec, y Operand) { a.Longs().Binary(IntMax, dst, x, y) },
 		func(a *Asm, dst, x Vec, y Operand) { a.Longs().Binary(IntMin, dst, x, y) },
 	}

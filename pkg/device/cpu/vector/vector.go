@@ -159,6 +159,8 @@ const (
 	ShiftRightSigned
 	// Permute gives lane i the lane of y that lane i of x names, which must be below Lanes().
 	Permute
+	// WideMul gives the whole product of the low halves, without signs, of lanes of 64 bits. Only Longs has it.
+	WideMul
 )
 
 // IntOp is an op on a general register.
