@@ -16,8 +16,8 @@ func randomPattern(random *rand.Rand, depth int) string {
 }
 
 func TestShortCutsAgreeWithTheGeneralEngine(t *testing.T) {
-	random, decided := rand.New(rand.NewSource(1)), 0
-	for range 400 {
+	random, decided, rewritten := rand.New(rand.NewSource(1)), 0, 0
+	for range 1500 {
 		source := randomPattern(random, 1+random.Intn(3))
 		p, err := compilePattern(source)
 		if err != nil {
@@ -25,7 +25,7 @@ func TestShortCutsAgreeWithTheGeneralEngine(t *testing.T) {
 		}
 		for range 40 {
 			var text string
-			for range random.Intn(5) {
+			for range random.Intn(7) {
 				text += []string{"a", "a", "b", "A", " ", "\n", "é"}[random.Intn(7)]
 			}
 			if matches, known := p.exactly().match(text); known {
@@ -36,10 +36,15 @@ func TestShortCutsAgreeWithTheGeneralEngine(t *testing.T) {
 			if found, known := p.anywhere().match(text); known && found != p.first.MatchString(text) {
 				t.Fatalf("%q is in %q: got %v", source, text, found)
 			}
+			if got, known := p.preferred().replace(text, []string{"<", ">"}); known {
+				if rewritten++; got != p.first.ReplaceAllString(text, "<${0}>") {
+					t.Fatalf("the matches of %q in %q: got %q", source, text, got)
+				}
+			}
 		}
 	}
-	if decided < 1000 {
-		t.Errorf("the automata decided only %d texts", decided)
+	if decided < 1000 || rewritten < 1000 {
+		t.Errorf("the automata decided only %d texts and rewrote %d", decided, rewritten)
 	}
 }
 

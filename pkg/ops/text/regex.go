@@ -28,6 +28,8 @@ type pattern struct {
 	first, whole *regexp.Regexp
 	// exactly and anywhere are quicker ways to tell whether whole and first match.
 	exactly, anywhere func() *automaton
+	// preferred is a quicker way to find where the matches of first lie.
+	preferred func() *automaton
 	// class is set if the pattern is one character class, as most that clean up text are.
 	class *characterClass
 }
@@ -47,8 +49,9 @@ func compilePattern(text string) (*pattern, error) {
 	surrounded := &syntax.Regexp{Op: syntax.OpConcat, Sub: []*syntax.Regexp{anything, tree, anything}}
 	return &pattern{
 		first: regexp.MustCompile(text), whole: whole, class: classOf(tree),
-		exactly:  sync.OnceValue(func() *automaton { return newAutomaton(tree) }),
-		anywhere: sync.OnceValue(func() *automaton { return newAutomaton(surrounded) }),
+		exactly:   sync.OnceValue(func() *automaton { return newAutomaton(tree, false) }),
+		anywhere:  sync.OnceValue(func() *automaton { return newAutomaton(surrounded, false) }),
+		preferred: sync.OnceValue(func() *automaton { return newAutomaton(tree, true) }),
 	}, nil
 }
 
@@ -89,6 +92,10 @@ func replace(k *op.Call) ([]*tensor.Tensor, error) {
 			return text, nil
 		case everywhere && p.class != nil:
 			return p.class.replace(text, pieces), nil
+		case everywhere && groups == 0:
+			if replaced, known := p.preferred().replace(text, pieces); known {
+				return replaced, nil
+			}
 		}
 		if found, known := p.anywhere().match(text); known && !found {
 			return text, nil
@@ -126,7 +133,7 @@ func goTemplate(rewrite string) (template string, groups int) {
 	return string(out), groups
 }
 
-// betweenMatches cuts a template wherever it names a group, for a pattern whose every group is the whole match.
+// betweenMatches cuts a template wherever it names a group, for when each that it names is the whole match.
 func betweenMatches(template string) []string {
 	pieces := []string{""}
 	for {
@@ -187,30 +194,15 @@ func (c *characterClass) span(text string) (length int) {
 
 // replace puts the pieces, joined by the match, in the place of each match.
 func (c *characterClass) replace(text string, pieces []string) string {
-	var out strings.Builder
-	copied := 0
+	out := rewriter{text: text, pieces: pieces}
 	for at := 0; at < len(text); at++ {
 		if text[at] < utf8.RuneSelf && !c.ascii[text[at]] {
 			continue
 		}
-		length := c.span(text[at:]) // which is 0 within a character
-		if length == 0 {
-			continue
+		if length := c.span(text[at:]); length > 0 { // it is 0 within a character
+			out.replace(at, at+length)
+			at += length - 1
 		}
-		if copied == 0 {
-			out.Grow(len(text))
-		}
-		out.WriteString(text[copied:at])
-		out.WriteString(pieces[0])
-		for _, piece := range pieces[1:] {
-			out.WriteString(text[at : at+length])
-			out.WriteString(piece)
-		}
-		copied, at = at+length, at+length-1
 	}
-	if copied == 0 {
-		return text
-	}
-	out.WriteString(text[copied:])
-	return out.String()
+	return out.finish()
 }
