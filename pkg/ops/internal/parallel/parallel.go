@@ -28,17 +28,7 @@ func For(ctx context.Context, count, cycles int, body func(start, end int) error
 	ranges := (count + grain - 1) / grain
 	l := &loop{count: count, grain: grain, body: body, failedAt: count}
 	l.pending.Add(ranges)
-	processors := runtime.GOMAXPROCS(0)
-	for range min(ranges, processors) - 1 {
-		if int(helpers.Add(1)) >= processors {
-			helpers.Add(-1)
-			break
-		}
-		go func() {
-			defer helpers.Add(-1)
-			l.work(ctx)
-		}()
-	}
+	l.recruit(ctx, ranges-1)
 	l.work(ctx)
 	l.pending.Wait()
 	return l.err
@@ -62,6 +52,25 @@ type loop struct {
 	mu       sync.Mutex
 	failedAt int
 	err      error
+}
+
+// recruit starts a helper, which starts the next, for as long as some are wanted and processors are free.
+func (l *loop) recruit(ctx context.Context, wanted int) {
+	if wanted == 0 {
+		return
+	}
+	if int(helpers.Add(1)) >= runtime.GOMAXPROCS(0) {
+		helpers.Add(-1)
+		return
+	}
+	go func() {
+		defer helpers.Add(-1)
+		l.recruit(ctx, wanted-1)
+		l.work(ctx)
+	}()
+	// A new goroutine waits on this processor until an idle one steals it, and those where the device's threads
+	// spin are not idle. They do look at the global queue, which is where yielding puts this goroutine.
+	runtime.Gosched()
 }
 
 func (l *loop) work(ctx context.Context) {
