@@ -103,12 +103,9 @@ func joinParts[T float](out [][2]T, x, y []T) {
 func rankFloats[T float](keys []uint64, x []T) {
 	const zero = 1 << 63
 	for i, value := range x[:len(keys)] {
-		switch magnitude := math.Float64bits(math.Abs(float64(value))); {
-		case value >= 0:
-			keys[i] = zero + magnitude
-		case value < 0:
-			keys[i] = zero - magnitude
-		default:
+		word := math.Float64bits(float64(value))
+		negative := -(word >> 63) // a mask, as a branch on the sign would be mispredicted
+		if keys[i] = zero + ((word&^zero ^ negative) - negative); math.IsNaN(float64(value)) {
 			keys[i] = math.MaxUint64
 		}
 	}
