@@ -85,3 +85,21 @@ func TestSteadyControlFlowStaysCompiled(t *testing.T) {
 		}
 	}
 }
+
+func TestFourierTransformsAreCompiledOnlyWithVectors(t *testing.T) {
+	t.Parallel()
+	cases, err := conformance.ReadSuite(filepath.Join(recorded, "ops", "full", "RFFT.jsonl"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, kernels := range []string{"go", ""} {
+		d := newDevice(t, cpu.Config{Kernels: kernels})
+		session := open(t.Context(), t, cases[0], conformance.Config{Device: d})
+		if err := session.Check(t.Context(), cases[0]); err != nil {
+			t.Fatal(err)
+		}
+		if refused := len(session.Refusals) > 0; refused != (d.Target() == "go") {
+			t.Errorf("with %s kernels, the lowerer refused %+v", d.Target(), session.Refusals)
+		}
+	}
+}

@@ -38,7 +38,7 @@ type Outcome struct {
 
 // Compile lowers a fragment. An error other than the context's means that the fragment cannot run on these inputs anywhere.
 func Compile(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec, options Options) (*Outcome, error) {
-	module, outcome, err := Translate(ctx, fragment, spec)
+	module, outcome, err := translateFor(ctx, fragment, spec, options.Target)
 	if err != nil || outcome.Refusal != nil {
 		return outcome, err
 	}
@@ -52,14 +52,18 @@ func Compile(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec, op
 }
 
 // Translate is Compile without the passes: it returns the module as the ops define it, and an Outcome that has no Program.
-func Translate(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec) (module *hlo.Module, outcome *Outcome, err error) {
+func Translate(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec) (*hlo.Module, *Outcome, error) {
+	return translateFor(ctx, fragment, spec, "")
+}
+
+func translateFor(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec, target string) (module *hlo.Module, outcome *Outcome, err error) {
 	ctx, s := span.Start(ctx, "translate")
 	defer func() { span.End(s, err) }()
 	defer status.Recover(&err)
 	if err := fragment.Verify(); err != nil {
 		return nil, nil, err
 	}
-	module, outcome, err = translate(ctx, fragment, spec)
+	module, outcome, err = translate(ctx, fragment, spec, target)
 	if refusal := (*op.Refusal)(nil); errors.As(err, &refusal) {
 		return nil, &Outcome{Refusal: refusal}, nil
 	}

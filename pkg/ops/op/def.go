@@ -93,6 +93,8 @@ const (
 	Messages
 	// Flat means that the op's gradient is zero wherever it has one, so that differentiation stops there.
 	Flat
+	// NeedsVectors means that Lower does far more arithmetic than Kernel, so is not for a device whose kernels are Go loops.
+	NeedsVectors
 )
 
 // Op is a Def with its signature parsed.

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/fft"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -22,7 +24,7 @@ type transform struct {
 }
 
 func (t transform) def(signature string) op.Def {
-	def := op.Def{Signature: signature, Lower: t.lower, Kernel: t.run, Shapes: t.shapes}
+	def := op.Def{Signature: signature, Lower: t.lower, Kernel: t.run, Shapes: t.shapes, Traits: op.NeedsVectors}
 	switch {
 	case t.rank == anyAxes:
 		def.Const = []string{"fft_length", "axes"}
@@ -105,15 +107,18 @@ func (t transform) run(k *op.Call) ([]*tensor.Tensor, error) {
 	input, others, last := resized(k.In[0], g.in), g.axes[:len(g.axes)-1], g.axes[len(g.axes)-1]
 	switch {
 	case !t.real:
-		input = t.alongAxes(k.Context, input, g.axes)
+		input, err = t.alongAxes(k.Context, input, g.axes)
 	case t.inverse:
-		input = t.alongAxes(k.Context, input, others)
-		input = mapLines(k.Context, input, k.OutTypes[0], g.out, last, fft.NewReal(g.out[last]).Inverse)
+		if input, err = t.alongAxes(k.Context, input, others); err == nil {
+			input, err = mapLines(k.Context, input, k.OutTypes[0], g.out, last, func() lineFunc[complex128, float64] { return fft.NewReal(g.out[last]).Inverse })
+		}
 	default:
-		input = mapLines(k.Context, input, k.OutTypes[0], g.out, last, fft.NewReal(g.in[last]).Forward)
-		input = t.alongAxes(k.Context, input, others)
+		input, err = mapLines(k.Context, input, k.OutTypes[0], g.out, last, func() lineFunc[float64, complex128] { return fft.NewReal(g.in[last]).Forward })
+		if err == nil {
+			input, err = t.alongAxes(k.Context, input, others)
+		}
 	}
-	return []*tensor.Tensor{input}, k.Context.Err()
+	return []*tensor.Tensor{input}, err
 }
 
 // resized crops a tensor, or pads it with zeros, at the end of each axis.
@@ -132,34 +137,53 @@ func resized(t *tensor.Tensor, shape tensor.Shape) *tensor.Tensor {
 	return result
 }
 
-func (t transform) alongAxes(ctx context.Context, data *tensor.Tensor, axes []int) *tensor.Tensor {
+func (t transform) alongAxes(ctx context.Context, data *tensor.Tensor, axes []int) (_ *tensor.Tensor, err error) {
 	for _, axis := range axes {
-		apply := fft.NewComplex(data.Shape()[axis]).Forward
-		if t.inverse {
-			apply = fft.NewComplex(data.Shape()[axis]).Inverse
+		if data, err = mapLines(ctx, data, data.DType(), data.Shape(), axis, t.complexLines(data.Shape()[axis])); err != nil {
+			return nil, err
 		}
-		data = mapLines(ctx, data, data.DType(), data.Shape(), axis, func(out, in []complex128) {
+	}
+	return data, nil
+}
+
+func (t transform) complexLines(length int) func() lineFunc[complex128, complex128] {
+	return func() lineFunc[complex128, complex128] {
+		transformer := fft.NewComplex(length)
+		apply := transformer.Forward
+		if t.inverse {
+			apply = transformer.Inverse
+		}
+		return func(out, in []complex128) {
 			copy(out, in)
 			apply(out)
-		})
+		}
 	}
-	return data
 }
 
 type sample interface{ float64 | complex128 }
 
-// mapLines applies f, in double precision, to every line along an axis. It stops early if the call is cancelled.
-func mapLines[In, Out sample](ctx context.Context, src *tensor.Tensor, dtype tensor.DType, shape tensor.Shape, axis int, f func(out []Out, in []In)) *tensor.Tensor {
-	dst, step := tensor.New(dtype, shape), shape[axis+1:].Size()
-	in, out := make([]In, src.Shape()[axis]), make([]Out, shape[axis])
-	for outer := 0; outer < shape[:axis].Size() && ctx.Err() == nil; outer++ {
-		for inner := range step {
-			load(in, src, outer*len(in)*step+inner, step)
-			f(out, in)
-			store(dst, outer*len(out)*step+inner, step, out)
-		}
+// A lineFunc transforms one line. It has scratch, so each thread needs its own.
+type lineFunc[In, Out sample] func(out []Out, in []In)
+
+// mapLines applies a function, in double precision, to every line along an axis.
+func mapLines[In, Out sample](ctx context.Context, src *tensor.Tensor, dtype tensor.DType, shape tensor.Shape, axis int, newFunc func() lineFunc[In, Out]) (*tensor.Tensor, error) {
+	type workspace struct {
+		apply lineFunc[In, Out]
+		in    []In
+		out   []Out
 	}
-	return dst
+	dst, step := tensor.New(dtype, shape), shape[axis+1:].Size()
+	spaces := sync.Pool{New: func() any { return &workspace{newFunc(), make([]In, src.Shape()[axis]), make([]Out, shape[axis])} }}
+	return dst, parallel.Each(ctx, shape[:axis].Size()*step, binCycles*shape[axis], func(start, end int) {
+		w := spaces.Get().(*workspace)
+		defer spaces.Put(w)
+		for line := start; line < end; line++ {
+			outer, inner := line/step, line%step
+			load(w.in, src, outer*len(w.in)*step+inner, step)
+			w.apply(w.out, w.in)
+			store(dst, outer*len(w.out)*step+inner, step, w.out)
+		}
+	})
 }
 
 func load[T sample](line []T, t *tensor.Tensor, start, step int) {

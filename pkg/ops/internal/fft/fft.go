@@ -105,6 +105,9 @@ func (p *plan) pass2(dst, src []complex128, stride int) {
 }
 
 func (p *plan) pass4(dst, src []complex128, stride int) {
+	if p.pass4InVectors(dst, src, stride) {
+		return
+	}
 	quarter := len(src) / 4
 	x0, x1, x2, x3 := src[:quarter], src[quarter:][:quarter], src[2*quarter:][:quarter], src[3*quarter:][:quarter]
 	for at := 0; at < quarter; at += stride {

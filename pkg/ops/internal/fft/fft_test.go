@@ -47,6 +47,20 @@ func TestEveryKindOfLengthMatchesTheDefinition(t *testing.T) {
 	}
 }
 
+func TestALongImpulseGivesTheRoots(t *testing.T) {
+	const at = 77777
+	for _, n := range []int{16 * mostButterflies, 24 * mostButterflies} {
+		data := make([]complex128, n)
+		data[at] = 1
+		NewComplex(n).Forward(data)
+		for k, got := range data {
+			if !near(got, turn(at*k%n, n)) {
+				t.Fatalf("bin %d of %d is %v", k, n, got)
+			}
+		}
+	}
+}
+
 func BenchmarkReal(b *testing.B) {
 	for _, n := range []int{400, 512, 1024} {
 		b.Run(strconv.Itoa(n), func(b *testing.B) {
