@@ -111,11 +111,21 @@ func logSum(a, b float64) float64 {
 }
 
 func logTotal(logs []float64) float64 {
-	total := never
-	for _, log := range logs {
-		total = logSum(total, log)
+	peak, total := logs[routine.Greatest(logs)], 0.0
+	if math.IsInf(peak, 0) {
+		return peak
 	}
-	return total
+	var odds [64]float64
+	for part := range slices.Chunk(logs, len(odds)) {
+		for i, log := range part {
+			odds[i] = log - peak
+		}
+		routine.Apply(routine.Exp, odds[:len(part)])
+		for _, chance := range odds[:len(part)] {
+			total += chance
+		}
+	}
+	return peak + math.Log(total)
 }
 
 // prefix is a node in the tree of label sequences.

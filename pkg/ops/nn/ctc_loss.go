@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -60,24 +61,51 @@ func newAlignment(k *op.Call, labels []int, classes int) (alignment, error) {
 
 // arrivals returns the log probability of reaching each state at each step, before that step's own class is counted.
 func (a alignment) arrivals(logs [][]float64) [][]float64 {
-	table := make([][]float64, len(logs))
-	for t := range table {
-		table[t] = slices.Repeat([]float64{never}, len(a.states))
-		if t == 0 {
-			copy(table[0], []float64{0, 0})
-			continue
-		}
-		for u, class := range a.states {
-			for from := max(0, u-2); from <= u; from++ {
-				stuck := from == u && class != a.blank && !a.merge
-				needsBlank := from == u-2 && (class == a.blank || a.merge && class == a.states[from])
-				if !stuck && !needsBlank {
-					table[t][u] = logSum(table[t][u], table[t-1][from]+logs[t-1][a.states[from]])
-				}
-			}
-		}
+	count := len(a.states)
+	table := slices.Collect(slices.Chunk(slices.Repeat([]float64{never}, len(logs)*count), count))
+	copy(table[0], []float64{0, 0})
+	terms, peaks := make([]float64, ways*count), make([]float64, count)
+	for t := 1; t < len(table); t++ {
+		a.departures(terms, table[t-1], logs[t-1])
+		logSums(table[t], terms, peaks)
 	}
 	return table
+}
+
+// ways is how many states a state can be reached from: itself and the two before it.
+const ways = 3
+
+// departures writes, for each state, the log probability of each way to it from the step before.
+func (a alignment) departures(terms, arrived, logs []float64) {
+	second, first := never, never
+	for u, class := range a.states {
+		own, to := arrived[u]+logs[class], terms[ways*u:][:ways]
+		to[0], to[1], to[2] = own, first, second
+		if stuck := class != a.blank && !a.merge; stuck {
+			to[0] = never
+		}
+		if needsBlank := class == a.blank || a.merge && u >= 2 && class == a.states[u-2]; needsBlank {
+			to[2] = never
+		}
+		second, first = first, own
+	}
+}
+
+// logSums is logTotal for each group of ways in terms, with the functions done in vectors. It overwrites terms and peaks.
+func logSums(sums, terms, peaks []float64) {
+	for u := range sums {
+		group := terms[ways*u:][:ways]
+		peak := max(group[0], group[1], group[2], -math.MaxFloat64)
+		group[0], group[1], group[2], peaks[u] = group[0]-peak, group[1]-peak, group[2]-peak, peak
+	}
+	routine.Apply(routine.Exp, terms)
+	for u := range sums {
+		sums[u] = terms[ways*u] + terms[ways*u+1] + terms[ways*u+2]
+	}
+	routine.Apply(routine.Log, sums)
+	for u, peak := range peaks {
+		sums[u] += peak
+	}
 }
 
 func reversed[T any](values []T) []T {
@@ -103,11 +131,15 @@ func (a alignment) loss(logits [][]float64) float64 {
 			through[u] += frame[class] + backward[t][len(through)-1-u]
 		}
 		total = logTotal(through)
-		for class := range frame {
-			frame[class] = math.Exp(frame[class])
-		}
-		for u := 0; u < len(through) && total > never; u++ {
-			frame[a.states[u]] -= math.Exp(through[u] - total)
+		routine.Apply(routine.Exp, frame)
+		if total > never {
+			for u := range through {
+				through[u] -= total
+			}
+			routine.Apply(routine.Exp, through)
+			for u, class := range a.states {
+				frame[class] -= through[u]
+			}
 		}
 	}
 	return -total
@@ -135,7 +167,7 @@ func ctcLoss(k *op.Call) ([]*tensor.Tensor, error) {
 			return nil, err
 		}
 	}
-	const logitCycles = 512
+	const logitCycles = 128
 	err = parallel.Each(k.Context, len(sequences), logitCycles*len(gradient)/max(len(sequences), 1), func(start, end int) {
 		for b := start; b < end; b++ {
 			if alignments[b].states == nil {
