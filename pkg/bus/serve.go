@@ -68,7 +68,7 @@ const (
 	spareWorkers = 4
 	// leastBurst and burstPerLimit say how many requests can arrive before a goroutine has looked at the first.
 	// Every garbage collection reads the room for them, even when it is empty.
-	leastBurst, burstPerLimit = 1024, 8
+	leastBurst, burstPerLimit = 1024, 16
 )
 
 // Serve starts answering requests, until Drain or Close.
