@@ -86,11 +86,11 @@ func (s *sampler[T]) pixel(y, x float64) []T {
 	return s.fill
 }
 
-// readRow fills a row of the output from where a transform sends each of its pixels.
-func (s *sampler[T]) readRow(into []T, t *[8]float32, row float32) {
+// readRun fills part of a row of the output, from a column on, from where a transform sends each of its pixels.
+func (s *sampler[T]) readRun(into []T, t *[8]float32, row float32, first int) {
 	depth, line, lastX, lastY := s.depth, s.width*s.depth, float32(s.width-1), float32(s.height-1)
 	rowX, rowY, rowProjection := float32(t[1]*row), float32(t[4]*row), float32(t[7]*row)
-	for at, i := 0, 0; at < len(into); at, i = at+depth, i+1 {
+	for at, i := 0, first; at < len(into); at, i = at+depth, i+1 {
 		pixel, column := into[at:at+depth], float32(i)
 		projection := float32(t[6]*column) + rowProjection + 1
 		x, y := (float32(t[0]*column)+rowX+t[2])/projection, (float32(t[3]*column)+rowY+t[5])/projection
