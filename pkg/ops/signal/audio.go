@@ -71,18 +71,31 @@ func spectrogram(k *op.Call) ([]*tensor.Tensor, error) {
 	return []*tensor.Tensor{result}, parallel.Each(k.Context, channels*frames, bins*binCycles, func(start, end int) {
 		frame, spectrum, transformer := make([]float64, 2*(bins-1)), make([]complex128, bins), fft.NewReal(2*(bins-1))
 		for row := start; row < end; row++ {
-			samples, out := audio[row%frames*stride*channels+row/frames:], powers[row*bins:][:bins]
-			for i, weight := range window {
-				frame[i] = weight * float64(samples[i*channels])
-			}
+			weigh(frame, window, audio[row%frames*stride*channels+row/frames:], channels)
 			transformer.Forward(spectrum, frame)
-			for i, z := range spectrum {
-				if out[i] = float32(real(z)*real(z) + imag(z)*imag(z)); !squared {
-					out[i] = float32(math.Sqrt(float64(out[i])))
-				}
-			}
+			setMagnitudes(powers[row*bins:][:bins], spectrum, squared)
 		}
 	})
+}
+
+// weigh multiplies every step-th sample by the window.
+func weigh(frame, window []float64, samples []float32, step int) {
+	frame, at := frame[:len(window)], 0
+	for i, weight := range window {
+		frame[i] = weight * float64(samples[at])
+		at += step
+	}
+}
+
+func setMagnitudes(out []float32, spectrum []complex128, squared bool) {
+	for i, z := range spectrum[:len(out)] {
+		out[i] = float32(real(z)*real(z) + imag(z)*imag(z))
+	}
+	if !squared {
+		for i, power := range out {
+			out[i] = float32(math.Sqrt(float64(power)))
+		}
+	}
 }
 
 // binCycles is about what each bin of a frame costs, to make or to filter.
@@ -97,9 +110,10 @@ type melSettings struct {
 type melBank struct {
 	// Bin first+i lies between the peaks numbered below[i] and below[i]+1, of which the lower gets
 	// share[i]. Peak 0 is the lower limit, and the last is the upper limit: neither has a filter.
-	first   int
-	below   []int
-	share   []float64
+	first int
+	below []int
+	share []float64
+	// cosines has a row for each channel.
 	cosines []float64
 }
 
@@ -128,14 +142,14 @@ func newMelBank(s melSettings) (*melBank, error) {
 		b.below, b.share = append(b.below, peak), append(b.share, float64(peak+1)-position)
 	}
 	for i := range b.cosines {
-		coefficient, channel, count := float64(i/s.channels), float64(i%s.channels), float64(s.channels)
+		coefficient, channel, count := float64(i%s.coefficients), float64(i/s.coefficients), float64(s.channels)
 		b.cosines[i] = math.Sqrt(2/count) * math.Cos(coefficient*math.Pi/count*(channel+0.5))
 	}
 	return b, nil
 }
 
-// apply turns one frame's powers into coefficients. Peaks is scratch, with room for both limits.
-func (b *melBank) apply(coefficients, powers []float32, peaks []float64) {
+// apply turns one frame's powers into coefficients. Peaks and sums are scratch, the first with room for both limits.
+func (b *melBank) apply(coefficients, powers []float32, peaks, sums []float64) {
 	const floor = 1e-12
 	clear(peaks)
 	for i, peak := range b.below {
@@ -148,11 +162,9 @@ func (b *melBank) apply(coefficients, powers []float32, peaks []float64) {
 		energies[i] = max(energy, floor)
 	}
 	routine.Apply(routine.Log, energies)
-	for i := range coefficients {
-		sum := 0.0
-		for j, cosine := range b.cosines[i*len(energies):][:len(energies)] {
-			sum += cosine * energies[j]
-		}
+	clear(sums)
+	routine.AddSpacedRows(sums, b.cosines, len(sums), energies)
+	for i, sum := range sums {
 		coefficients[i] = float32(sum)
 	}
 }
@@ -176,9 +188,9 @@ func mfcc(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	powers, coefficients := tensor.Data[float32](k.In[0]), tensor.Data[float32](result)
 	return []*tensor.Tensor{result}, parallel.Each(k.Context, shape[0]*shape[1], s.bins*binCycles, func(start, end int) {
-		peaks := make([]float64, s.channels+2)
+		peaks, sums := make([]float64, s.channels+2), make([]float64, s.coefficients)
 		for row := start; row < end; row++ {
-			bank.apply(coefficients[row*s.coefficients:][:s.coefficients], powers[row*s.bins:][:s.bins], peaks)
+			bank.apply(coefficients[row*s.coefficients:][:s.coefficients], powers[row*s.bins:][:s.bins], peaks, sums)
 		}
 	})
 }
