@@ -3,6 +3,7 @@ package tfproto
 import (
 	"strconv"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -10,23 +11,15 @@ import (
 // Producer is the GraphDef version of what Trestle writes: that of TensorFlow 2.0, whose conventions it keeps to.
 const Producer = 119
 
-func each[From, To any](values []From, convert func(From) To) []To {
-	converted := make([]To, len(values))
-	for i, value := range values {
-		converted[i] = convert(value)
-	}
-	return converted
-}
-
 // ShapeOf returns a shape's message.
 func ShapeOf(shape graph.PartialShape) *Shape {
-	return &Shape{UnknownRank: shape.UnknownRank, Dim: each(shape.Dims, func(size int) *Shape_Dim { return &Shape_Dim{Size: int64(size)} })}
+	return &Shape{UnknownRank: shape.UnknownRank, Dim: basics.Map(shape.Dims, func(size int) *Shape_Dim { return &Shape_Dim{Size: int64(size)} })}
 }
 
 // NodeOf returns a node's message. Its constants must hold all their elements, and no objects.
 func NodeOf(n graph.Node) *Node {
-	inputs := append(each(n.Inputs, spell), each(n.After, func(name string) string { return "^" + name })...)
-	return &Node{Name: n.Name, Op: n.Op, Input: inputs, Attr: each(n.Attrs, attrOf)}
+	inputs := append(basics.Map(n.Inputs, spell), basics.Map(n.After, func(name string) string { return "^" + name })...)
+	return &Node{Name: n.Name, Op: n.Op, Input: inputs, Attr: basics.Map(n.Attrs, attrOf)}
 }
 
 func spell(port graph.Port) string {
@@ -39,8 +32,8 @@ func spell(port graph.Port) string {
 // FunctionOf returns the message of a function whose arguments are single tensors of fixed types.
 func FunctionOf(f graph.Function) *Function {
 	argOf := func(arg graph.Arg) *Function_Arg { return &Function_Arg{Name: arg.Name, Type: ElementType(arg.Type)} }
-	header := &Function_Header{Name: f.Name, InputArg: each(f.Inputs, argOf), OutputArg: each(f.Outputs, argOf), IsStateful: len(f.ControlReturns) > 0}
-	message := &Function{Signature: header, NodeDef: each(f.Nodes, NodeOf)}
+	header := &Function_Header{Name: f.Name, InputArg: basics.Map(f.Inputs, argOf), OutputArg: basics.Map(f.Outputs, argOf), IsStateful: len(f.ControlReturns) > 0}
+	message := &Function{Signature: header, NodeDef: basics.Map(f.Nodes, NodeOf)}
 	for i, port := range f.Returns {
 		message.Ret = append(message.Ret, &Function_Return{Key: f.Outputs[i].Name, Value: spell(port)})
 	}
@@ -54,11 +47,11 @@ func FunctionOf(f graph.Function) *Function {
 func attrOf(attr graph.Attr) *Attr {
 	list := &Value_List{
 		I: attr.Ints, F: attr.Floats, B: attr.Bools,
-		S:     each(attr.Strings, func(text string) []byte { return []byte(text) }),
-		Type:  each(attr.Types, func(dtype tensor.DType) ElementType { return ElementType(dtype) }),
-		Shape: each(attr.Shapes, ShapeOf),
-		Func:  each(attr.Funcs, func(ref graph.FuncRef) *FuncRef { return &FuncRef{Name: ref.Name, Attr: each(ref.Attrs, attrOf)} }),
-		Tensor: each(attr.Constants, func(constant graph.Constant) *Tensor {
+		S:     basics.Map(attr.Strings, func(text string) []byte { return []byte(text) }),
+		Type:  basics.Map(attr.Types, func(dtype tensor.DType) ElementType { return ElementType(dtype) }),
+		Shape: basics.Map(attr.Shapes, ShapeOf),
+		Func:  basics.Map(attr.Funcs, func(ref graph.FuncRef) *FuncRef { return &FuncRef{Name: ref.Name, Attr: basics.Map(ref.Attrs, attrOf)} }),
+		Tensor: basics.Map(attr.Constants, func(constant graph.Constant) *Tensor {
 			message, _ := tensorOf(constant.Value, false)
 			return message
 		}),

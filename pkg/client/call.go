@@ -94,11 +94,3 @@ func (c *Client) ask(ctx context.Context, model string, message *wire.Call) (*wi
 	}
 	return &answer, nil
 }
-
-func mapped[From, To any](values []From, convert func(From) To) []To {
-	converted := make([]To, len(values))
-	for i, value := range values {
-		converted[i] = convert(value)
-	}
-	return converted
-}

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
@@ -45,7 +46,7 @@ func Bytes(data []byte) Source {
 }
 
 func sourceFiles(files []layout.File, err error) ([]sourceFile, error) {
-	return mapped(files, func(f layout.File) sourceFile {
+	return basics.Map(files, func(f layout.File) sourceFile {
 		return sourceFile{f.Name, f.Size, func() (io.ReadCloser, error) { return f.Open() }}
 	}), err
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/wire"
@@ -152,8 +153,8 @@ func describe(ctx context.Context, s *store.Store, record *wire.Model, version *
 		e.Shape = append([]int{}, e.Shape...)
 		return Endpoint{e.Name, e.Tensor, e.DType, e.Shape, e.UnknownRank}
 	}
-	signatures := mapped(manifest.Signatures, func(s wire.Signature) Signature {
-		signature := Signature{Name: s.Name, Method: s.Method, Inputs: mapped(s.Inputs, endpoint), Outputs: mapped(s.Outputs, endpoint)}
+	signatures := basics.Map(manifest.Signatures, func(s wire.Signature) Signature {
+		signature := Signature{Name: s.Name, Method: s.Method, Inputs: basics.Map(s.Inputs, endpoint), Outputs: basics.Map(s.Outputs, endpoint)}
 		if i := slices.IndexFunc(version.Warnings, func(w wire.Warning) bool { return w.Signature == s.Name }); i >= 0 {
 			signature.Warning = version.Warnings[i].Error
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
@@ -59,7 +60,7 @@ func (c *Client) Status(ctx context.Context) ([]Stage, error) {
 		service := strings.TrimPrefix(stats.Name, bus.ServicePrefix)
 		replicas[service] = append(replicas[service], replica)
 	}
-	return mapped([]string{wire.Importer, wire.Clusterer, wire.Lowerer, wire.Executor}, func(service string) Stage {
+	return basics.Map([]string{wire.Importer, wire.Clusterer, wire.Lowerer, wire.Executor}, func(service string) Stage {
 		slices.SortFunc(replicas[service], func(a, b Replica) int { return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.ID, b.ID)) })
 		return Stage{Service: service, Backlog: backlog[service], Replicas: append([]Replica{}, replicas[service]...)}
 	}), nil

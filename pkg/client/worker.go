@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/bus"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -145,7 +146,7 @@ func (compute ComputeFunc) answer(ctx context.Context, message *bus.Message) (_ 
 // widened undoes msgpack's choice of the smallest type that holds a number.
 func widened(value any) any {
 	if list, isList := value.([]any); isList {
-		return mapped(list, widened)
+		return basics.Map(list, widened)
 	}
 	switch number := reflect.ValueOf(value); {
 	case number.CanInt():

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/report"
@@ -78,7 +79,7 @@ func (f *fact) typeName() string {
 }
 
 func tensorsOf(facts []fact) []report.Tensor {
-	return mapped(facts, func(f fact) report.Tensor {
+	return basics.Map(facts, func(f fact) report.Tensor {
 		return report.Tensor{Name: f.name(), Type: f.typeName(), Node: f.node, From: f.from}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/lower"
@@ -74,14 +75,14 @@ func (x *Export) module(ctx context.Context, fragment *graph.Fragment, spec *gra
 	if len(exported.Checks) > 0 {
 		give(fact{kind: "report"})
 	}
-	module.Results = mapped(results, slotOf)
-	module.Checks, module.Transfers = mapped(exported.Checks, checkOf), mapped(exported.Transfers, transferOf)
+	module.Results = basics.Map(results, slotOf)
+	module.Checks, module.Transfers = basics.Map(exported.Checks, checkOf), basics.Map(exported.Transfers, transferOf)
 	return module, nil
 }
 
 func checkOf(check stablehlo.Check) report.Check {
 	v := check.Instruction
-	return report.Check{Node: v.Origin.Node, Op: v.Origin.Op, Message: v.Text, Details: mapped(check.Details, func(d stablehlo.Detail) report.Detail {
+	return report.Check{Node: v.Origin.Node, Op: v.Origin.Op, Message: v.Text, Details: basics.Map(check.Details, func(d stablehlo.Detail) report.Detail {
 		if d.Literal != nil {
 			return report.Detail{Text: d.Literal.Summary(hlo.ShownElements)}
 		}
@@ -91,13 +92,5 @@ func checkOf(check stablehlo.Check) report.Check {
 
 func transferOf(transfer stablehlo.Transfer) report.Transfer {
 	id := func(handle stablehlo.Handle) int { return handle.ID }
-	return report.Transfer{Channel: channelName(transfer.Channel), Sends: mapped(transfer.Sends, id), Receives: mapped(transfer.Receives, id)}
-}
-
-func mapped[To, From any](values []From, f func(From) To) []To {
-	results := make([]To, len(values))
-	for i, value := range values {
-		results[i] = f(value)
-	}
-	return results
+	return report.Transfer{Channel: channelName(transfer.Channel), Sends: basics.Map(transfer.Sends, id), Receives: basics.Map(transfer.Receives, id)}
 }

@@ -6,6 +6,7 @@ import (
 	mathbits "math/bits"
 	"math/cmplx"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -48,7 +49,7 @@ func evaluateElementwise(v *Value, operands []*tensor.Tensor) *tensor.Tensor {
 	case v.Op == Convert, v.Op == Real:
 		return x.Cast(v.DType)
 	case v.Op == Imag:
-		return tensor.FromFloat64s(v.DType, v.Shape, each(x.Complex128s(), func(z complex128) float64 { return imag(z) }))
+		return tensor.FromFloat64s(v.DType, v.Shape, basics.Map(x.Complex128s(), func(z complex128) float64 { return imag(z) }))
 	case v.Op == Complex:
 		return tensor.FromComplex128s(v.DType, v.Shape, pairs(x.Float64s(), operands[1].Float64s(), func(re, im float64) complex128 { return complex(re, im) }))
 	case v.Op == Select:
@@ -60,10 +61,10 @@ func evaluateElementwise(v *Value, operands []*tensor.Tensor) *tensor.Tensor {
 		}
 		return result
 	case v.Op == Not && v.DType == tensor.Bool:
-		return tensor.Vector(each(tensor.Data[bool](x), func(b bool) bool { return !b })...).View(0, v.Shape)
+		return tensor.Vector(basics.Map(tensor.Data[bool](x), func(b bool) bool { return !b })...).View(0, v.Shape)
 	case v.Op == Popcnt:
 		unused := 64 - 8*v.DType.Size()
-		return tensor.FromInts(v.DType, v.Shape, each(x.Int64s(), func(n int64) int { return mathbits.OnesCount64(uint64(n) << unused) }))
+		return tensor.FromInts(v.DType, v.Shape, basics.Map(x.Int64s(), func(n int64) int { return mathbits.OnesCount64(uint64(n) << unused) }))
 	default:
 		return familyOf(x.DType()).elementwise(v, operands)
 	}
@@ -72,7 +73,7 @@ func evaluateElementwise(v *Value, operands []*tensor.Tensor) *tensor.Tensor {
 func (a *arithmetic[W]) elementwise(v *Value, operands []*tensor.Tensor) *tensor.Tensor {
 	x := a.load(operands[0])
 	if len(operands) == 1 {
-		return a.store(v.DType, v.Shape, each(x, a.unary[v.Op]))
+		return a.store(v.DType, v.Shape, basics.Map(x, a.unary[v.Op]))
 	}
 	y := a.load(operands[1])
 	if v.Op == Compare {
@@ -96,14 +97,6 @@ func (a *arithmetic[W]) relation(direction Direction) func(x, y W) bool {
 	default:
 		return func(x, y W) bool { return x == y || a.less(y, x) }
 	}
-}
-
-func each[From, To any](values []From, f func(From) To) []To {
-	results := make([]To, len(values))
-	for i, value := range values {
-		results[i] = f(value)
-	}
-	return results
 }
 
 func pairs[From, To any](left, right []From, f func(a, b From) To) []To {
@@ -191,9 +184,9 @@ var signedArithmetic, unsignedArithmetic = integerArithmetic[int64](), integerAr
 // integerArithmetic works in 64 bits; storing cuts the results to their own width.
 func integerArithmetic[W int64 | uint64]() arithmetic[W] {
 	return arithmetic[W]{
-		load: func(t *tensor.Tensor) []W { return each(t.Int64s(), func(n int64) W { return W(n) }) },
+		load: func(t *tensor.Tensor) []W { return basics.Map(t.Int64s(), func(n int64) W { return W(n) }) },
 		store: func(dtype tensor.DType, shape tensor.Shape, values []W) *tensor.Tensor {
-			return tensor.FromInts(dtype, shape, each(values, func(n W) int64 { return int64(n) }))
+			return tensor.FromInts(dtype, shape, basics.Map(values, func(n W) int64 { return int64(n) }))
 		},
 		less: lessThan[W],
 		unary: map[Op]func(W) W{

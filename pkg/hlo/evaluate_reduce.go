@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -153,10 +154,10 @@ func (a *arithmetic[W]) sortsBefore(keys *tensor.Tensor) func(i, j int) bool {
 
 func evaluateSort(v *Value, operands []*tensor.Tensor) []*tensor.Tensor {
 	keys := operands[0]
-	results := each(v.Types, func(t Type) *tensor.Tensor { return tensor.New(t.DType, t.Shape) })
+	results := basics.Map(v.Types, func(t Type) *tensor.Tensor { return tensor.New(t.DType, t.Shape) })
 	length, before := keys.Shape()[keys.Rank()-1], familyOf(keys.DType()).sortsBefore(keys)
 	for row := 0; row*length < keys.Len(); row++ {
-		order := each(Axes(length), func(i int) int { return row*length + i })
+		order := basics.Map(Axes(length), func(i int) int { return row*length + i })
 		sort.SliceStable(order, func(i, j int) bool {
 			if v.Direction == GT {
 				i, j = j, i

@@ -5,6 +5,7 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/internal/codec"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
@@ -70,14 +71,14 @@ type packer struct {
 }
 
 func (p *packer) block(b *Block) *packedBlock {
-	return &packedBlock{Params: each(b.Params, p.value), Values: each(b.Values, p.value), Results: each(b.Results, p.number)}
+	return &packedBlock{Params: basics.Map(b.Params, p.value), Values: basics.Map(b.Values, p.value), Results: basics.Map(b.Results, p.number)}
 }
 
 func (p *packer) number(v *Value) int { return p.numbers[v] }
 
 func (p *packer) value(v *Value) *packedValue {
 	p.numbers[v] = len(p.numbers)
-	packed := &packedValue{Op: v.Op, Types: v.ResultTypes(), Operands: each(v.Operands, p.number), Attrs: &v.Attrs, Regions: each(v.Regions, p.block)}
+	packed := &packedValue{Op: v.Op, Types: v.ResultTypes(), Operands: basics.Map(v.Operands, p.number), Attrs: &v.Attrs, Regions: basics.Map(v.Regions, p.block)}
 	if p.annotated {
 		packed.Origin, packed.Places = &v.Origin, v.Places
 	}
@@ -91,7 +92,7 @@ func (u *unpacker) block(packed *packedBlock) *Block {
 	if packed == nil {
 		return nil
 	}
-	return &Block{Params: each(packed.Params, u.value), Values: each(packed.Values, u.value), Results: each(packed.Results, u.numbered)}
+	return &Block{Params: basics.Map(packed.Params, u.value), Values: basics.Map(packed.Values, u.value), Results: basics.Map(packed.Results, u.numbered)}
 }
 
 func (u *unpacker) numbered(number int) *Value {
@@ -105,9 +106,9 @@ func (u *unpacker) value(packed *packedValue) *Value {
 	if packed == nil {
 		return nil
 	}
-	v := &Value{Op: packed.Op, Operands: each(packed.Operands, u.numbered), Places: packed.Places}
+	v := &Value{Op: packed.Op, Operands: basics.Map(packed.Operands, u.numbered), Places: packed.Places}
 	u.values = append(u.values, v)
-	v.Regions = each(packed.Regions, u.block)
+	v.Regions = basics.Map(packed.Regions, u.block)
 	if packed.Attrs != nil {
 		v.Attrs = *packed.Attrs
 	}

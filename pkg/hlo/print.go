@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -54,7 +55,7 @@ func (p *printer) block(b *Block, steady []bool, indent string) {
 	}
 	fmt.Fprintf(p, "(%s) {\n", strings.Join(params, ", "))
 	for _, v := range b.Values {
-		fmt.Fprintf(p, "%s  %s = %v(%s)", indent, p.name(v), v.Op, strings.Join(each(v.Operands, p.name), ", "))
+		fmt.Fprintf(p, "%s  %s = %v(%s)", indent, p.name(v), v.Op, strings.Join(basics.Map(v.Operands, p.name), ", "))
 		p.WriteString(" " + strings.TrimPrefix(describe(v), " "))
 		for _, region := range v.Regions {
 			p.WriteString(" ")
@@ -62,14 +63,14 @@ func (p *printer) block(b *Block, steady []bool, indent string) {
 		}
 		p.WriteString("\n")
 	}
-	fmt.Fprintf(p, "%s  %s\n%s}", indent, strings.TrimSpace("return "+strings.Join(each(b.Results, p.name), ", ")), indent)
+	fmt.Fprintf(p, "%s  %s\n%s}", indent, strings.TrimSpace("return "+strings.Join(basics.Map(b.Results, p.name), ", ")), indent)
 }
 
 // describe returns a value's annotations and type.
 func describe(v *Value) string {
 	typeText := v.String()
 	if v.Op.IsTuple() {
-		typeText = "(" + strings.Join(each(v.Types, Type.String), ", ") + ")"
+		typeText = "(" + strings.Join(basics.Map(v.Types, Type.String), ", ") + ")"
 	}
 	if fields := formatFields(reflect.ValueOf(annotations{v.Attrs, v.Origin, v.Places})); fields != "" {
 		return " " + fields + " : " + typeText
@@ -111,7 +112,7 @@ func formatField(value reflect.Value) string {
 }
 
 func formatElements(t *tensor.Tensor) []string {
-	return each(Axes(t.Len()), func(i int) string {
+	return basics.Map(Axes(t.Len()), func(i int) string {
 		text := t.View(i, nil).Summary(1)
 		if t.DType() == tensor.String {
 			return strconv.Quote(text)

@@ -3,6 +3,7 @@ package stablehlo
 import (
 	"encoding/binary"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -106,7 +107,7 @@ func (m *Module) Failure(report *tensor.Tensor) error {
 		return status.Errorf(status.Internal, "the report names check %d, and the module has %d", words[0], len(m.Checks))
 	}
 	check := m.Checks[words[0]-1]
-	return hlo.CheckFailure(check.Instruction, mapped(check.Details, func(d Detail) *tensor.Tensor { return d.read(words) }))
+	return hlo.CheckFailure(check.Instruction, basics.Map(check.Details, func(d Detail) *tensor.Tensor { return d.read(words) }))
 }
 
 func (d Detail) read(report []int64) *tensor.Tensor {

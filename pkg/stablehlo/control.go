@@ -3,6 +3,7 @@ package stablehlo
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -47,7 +48,7 @@ func (w *writer) threaded(v *hlo.Value) []*value {
 
 // pack returns values followed by the threaded effects.
 func pack(values []value, threaded []*value) []value {
-	return slices.Concat(values, mapped(threaded, func(effect *value) value { return *effect }))
+	return slices.Concat(values, basics.Map(threaded, func(effect *value) value { return *effect }))
 }
 
 // unpack takes the threaded effects from the end of packed, and returns the rest.
@@ -69,7 +70,7 @@ func (w *writer) cases(selector value, types []hlo.Type, threaded []*value, arms
 	if selector.DType == tensor.Bool {
 		op = "if"
 	}
-	regions := mapped(arms, func(arm func() []value) region {
+	regions := basics.Map(arms, func(arm func() []value) region {
 		return region{body: func([]value) []value {
 			results := pack(arm(), threaded)
 			w.effects, mayHaveFailed = before, mayHaveFailed || w.mayHaveFailed
@@ -82,10 +83,10 @@ func (w *writer) cases(selector value, types []hlo.Type, threaded []*value, arms
 }
 
 func (w *writer) branch(v *hlo.Value, index value) []value {
-	arms := mapped(v.Regions, func(block *hlo.Block) func() []value {
+	arms := basics.Map(v.Regions, func(block *hlo.Block) func() []value {
 		return func() []value { return w.block(block, nil) }
 	})
-	return w.cases(index, mapped(v.Types, w.stored), w.threaded(v), arms...)
+	return w.cases(index, basics.Map(v.Types, w.stored), w.threaded(v), arms...)
 }
 
 // unlessFailed does the work of v, and gives zeros in its place after a check has failed. The values that follow a failed
@@ -94,13 +95,13 @@ func (w *writer) unlessFailed(v *hlo.Value, work func() []value) []value {
 	if !w.mayHaveFailed {
 		return work()
 	}
-	types := mapped(v.Types, w.stored)
+	types := basics.Map(v.Types, w.stored)
 	return w.cases(w.sound, types, w.threaded(v),
 		func() []value {
 			w.mayHaveFailed = false
 			return work()
 		},
-		func() []value { return mapped(types, w.zeros) })
+		func() []value { return basics.Map(types, w.zeros) })
 }
 
 // while writes a loop whose condition has no effects.

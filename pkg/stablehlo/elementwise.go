@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -35,7 +36,7 @@ func (w *writer) elementwise(v *hlo.Value, t hlo.Type, operands []value) value {
 	case v.Op == hlo.Power && t.DType.IsComplex():
 		return w.complexPower(x, operands[1])
 	case slices.Contains(manySteps, v.Op):
-		return w.cast(w.function(v.Op, mapped(operands, w.widen)), t.DType)
+		return w.cast(w.function(v.Op, basics.Map(operands, w.widen)), t.DType)
 	default:
 		return w.apply(v.Op, operands...)
 	}

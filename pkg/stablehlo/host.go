@@ -3,6 +3,7 @@ package stablehlo
 import (
 	"fmt"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -46,7 +47,7 @@ func (w *writer) handles(types []hlo.Type) []Handle {
 	if len(types) == 0 {
 		types = []hlo.Type{{DType: tensor.Int32}}
 	}
-	return mapped(types, func(t hlo.Type) Handle {
+	return basics.Map(types, func(t hlo.Type) Handle {
 		w.lastHandle++
 		return Handle{w.lastHandle, t}
 	})

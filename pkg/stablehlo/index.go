@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -27,7 +28,7 @@ func (w *writer) starts(starts []value) []value {
 	if slices.ContainsFunc(starts, func(v value) bool { return !fitsInt32(v) }) {
 		dtype = tensor.Int64
 	}
-	return mapped(starts, func(start value) value { return w.signed(start, dtype) })
+	return basics.Map(starts, func(start value) value { return w.signed(start, dtype) })
 }
 
 // rows returns indices into n rows, clamped to a range, in the narrowest type that XLA indexes with.

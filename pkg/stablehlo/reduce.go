@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -48,7 +49,7 @@ func padding(window *hlo.Window) string {
 
 // holes returns the interior padding that spreads out an operand as a window does.
 func holes(window *hlo.Window) []int {
-	return mapped(window.BaseDilations, func(dilation int) int { return dilation - 1 })
+	return basics.Map(window.BaseDilations, func(dilation int) int { return dilation - 1 })
 }
 
 func (w *writer) reduceWindow(combiner hlo.Op, t hlo.Type, x value, window *hlo.Window) value {
@@ -81,7 +82,7 @@ func (w *writer) scan(combiner hlo.Op, x value, axis int) value {
 
 func (w *writer) sort(v *hlo.Value, operands []value) []value {
 	if v.Types[0].Size() == 0 {
-		return mapped(mapped(v.Types, w.stored), w.zeros)
+		return basics.Map(basics.Map(v.Types, w.stored), w.zeros)
 	}
 	comparator := region{body: func(pairs []value) []value {
 		if v.Direction == hlo.GT {
@@ -93,7 +94,7 @@ func (w *writer) sort(v *hlo.Value, operands []value) []value {
 		comparator.params = append(comparator.params, x.shaped(), x.shaped())
 	}
 	attributes := fmt.Sprintf("dimension = %d : i64, is_stable = true", operands[0].Rank()-1)
-	return mapped(w.generic("sort", operands, attributes, typesOf(operands), comparator),
+	return basics.Map(w.generic("sort", operands, attributes, typesOf(operands), comparator),
 		func(sorted value) value { return w.slice(sorted, nil, v.Types[0].Shape, nil) })
 }
 

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -56,7 +57,7 @@ func Export(block *hlo.Block, options Options) (module *Module, err error) {
 		return nil, w.err
 	}
 	// Each parameter has a line to itself, as a model has hundreds.
-	signature := strings.Join(mapped(params, func(param value) string { return "\n      " + param.declaration() }), ",")
+	signature := strings.Join(basics.Map(params, func(param value) string { return "\n      " + param.declaration() }), ",")
 	w.module.Text = fmt.Sprintf("module @%s {\n  func.func public @main(%s) -> (%s) {\n%s  }\n}\n",
 		quoted(cmp.Or(options.Name, "main")), signature, typeList(results), w.text.String())
 	return &w.module, nil
@@ -79,7 +80,7 @@ func (w *writer) block(block *hlo.Block, args []value) []value {
 		}
 	}
 	w.origin = outer
-	return mapped(block.Results, w.operand)
+	return basics.Map(block.Results, w.operand)
 }
 
 // operand returns what stands for v in the text.
@@ -102,7 +103,7 @@ func (w *writer) instruction(v *hlo.Value) []value {
 		w.check(v)
 		return nil
 	}
-	operands := mapped(v.Operands, w.operand)
+	operands := basics.Map(v.Operands, w.operand)
 	switch v.Op {
 	case hlo.While:
 		return w.loop(v, operands)

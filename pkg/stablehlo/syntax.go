@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -36,7 +37,7 @@ func typeName(t hlo.Type) string {
 }
 
 func joined[T any](items []T, spell func(T) string) string {
-	return strings.Join(mapped(items, spell), ", ")
+	return strings.Join(basics.Map(items, spell), ", ")
 }
 
 func nameList(values []value) string { return joined(values, func(v value) string { return v.name }) }

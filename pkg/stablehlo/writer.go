@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -87,7 +88,7 @@ type region struct {
 
 // generic writes an operation in MLIR's generic form, which serves for any attributes, regions and results.
 func (w *writer) generic(op string, operands []value, attributes string, types []hlo.Type, regions ...region) []value {
-	results := mapped(types, w.fresh)
+	results := basics.Map(types, w.fresh)
 	head := fmt.Sprintf(`%s = "stablehlo.%s"(%s)`, nameList(results), op, nameList(operands))
 	for i, r := range regions {
 		if i == 0 {
@@ -106,7 +107,7 @@ func (w *writer) generic(op string, operands []value, attributes string, types [
 }
 
 func (w *writer) region(r region) {
-	params := mapped(r.params, w.fresh)
+	params := basics.Map(r.params, w.fresh)
 	if len(params) > 0 {
 		w.line("^entry(", joined(params, value.declaration), "):")
 	}
@@ -122,14 +123,6 @@ func (w *writer) terminate(op string, results []value) {
 	w.line(op)
 }
 
-func mapped[To, From any](values []From, f func(From) To) []To {
-	results := make([]To, len(values))
-	for i, v := range values {
-		results[i] = f(v)
-	}
-	return results
-}
-
 func typesOf(values []value) []hlo.Type {
-	return mapped(values, func(v value) hlo.Type { return v.Type })
+	return basics.Map(values, func(v value) hlo.Type { return v.Type })
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -18,7 +19,7 @@ func Adapt(t *Tensor, want DType) (*Tensor, error) {
 		return FromBytes(want, t.shape, t.bytes)
 	case t.dtype == String && want.IsFloat() && t.Len() > 0 && !slices.ContainsFunc(t.strings, isNotNonFinite):
 		// JSON spells these as strings, so a list of nothing else has been read as text.
-		return FromFloat64s(want, t.shape, mapped(t.strings, func(s string) float64 { return nonFinite[s] })), nil
+		return FromFloat64s(want, t.shape, basics.Map(t.strings, func(s string) float64 { return nonFinite[s] })), nil
 	case t.dtype == Float64 && want == String && t.Len() == 0: // an empty list has no type of its own
 		return New(String, t.shape), nil
 	case t.dtype != Float64 && t.dtype != Int64, want.Size() == 0, t.dtype == Float64 && want == Bool && t.Len() > 0:

@@ -1,6 +1,10 @@
 package tensor
 
-import "math"
+import (
+	"math"
+
+	"github.com/trestle-ml/trestle/internal/basics"
+)
 
 type realNumber interface {
 	int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64 | float32 | float64
@@ -19,11 +23,11 @@ func (t *Tensor) Ints() []int { return widen[int](t) }
 func (t *Tensor) Complex128s() []complex128 {
 	switch t.dtype {
 	case Complex64:
-		return mapped(Data[complex64](t), func(v complex64) complex128 { return complex128(v) })
+		return basics.Map(Data[complex64](t), func(v complex64) complex128 { return complex128(v) })
 	case Complex128:
 		return append([]complex128{}, Data[complex128](t)...)
 	default:
-		return mapped(t.Float64s(), func(v float64) complex128 { return complex(v, 0) })
+		return basics.Map(t.Float64s(), func(v float64) complex128 { return complex(v, 0) })
 	}
 }
 
@@ -46,13 +50,13 @@ func widen[W int | int64 | float64](t *Tensor) []W {
 	case Uint64:
 		return converted[W](Data[uint64](t))
 	case Float16:
-		return mapped(Data[F16](t), func(v F16) W { return W(v.Float32()) })
+		return basics.Map(Data[F16](t), func(v F16) W { return W(v.Float32()) })
 	case BFloat16:
-		return mapped(Data[BF16](t), func(v BF16) W { return W(v.Float32()) })
+		return basics.Map(Data[BF16](t), func(v BF16) W { return W(v.Float32()) })
 	case Float32:
 		return converted[W](Data[float32](t))
 	case Complex64, Complex128:
-		return mapped(t.Complex128s(), func(v complex128) W { return W(real(v)) })
+		return basics.Map(t.Complex128s(), func(v complex128) W { return W(real(v)) })
 	default:
 		return converted[W](Data[float64](t))
 	}
@@ -70,12 +74,6 @@ func convertInto[To, From realNumber | int](dst []To, src []From) {
 	}
 }
 
-func mapped[To, From any](values []From, f func(From) To) []To {
-	result := make([]To, len(values))
-	mapInto(result, values, f)
-	return result
-}
-
 func mapInto[To, From any](dst []To, src []From, f func(From) To) {
 	for i := range dst {
 		dst[i] = f(src[i])
@@ -91,7 +89,7 @@ func FromInts[I int | int64](dtype DType, shape Shape, values []I) *Tensor {
 // FromFloat64s is FromInts for floats.
 func FromFloat64s(dtype DType, shape Shape, values []float64) *Tensor {
 	if dtype.IsInteger() {
-		return narrow(dtype, shape, mapped(values, func(v float64) int64 { return truncate(v, dtype) }))
+		return narrow(dtype, shape, basics.Map(values, func(v float64) int64 { return truncate(v, dtype) }))
 	}
 	return narrow(dtype, shape, values)
 }
@@ -99,7 +97,7 @@ func FromFloat64s(dtype DType, shape Shape, values []float64) *Tensor {
 // FromComplex128s is FromInts for complex numbers.
 func FromComplex128s(dtype DType, shape Shape, values []complex128) *Tensor {
 	if !dtype.IsComplex() {
-		return FromFloat64s(dtype, shape, mapped(values, func(v complex128) float64 { return real(v) }))
+		return FromFloat64s(dtype, shape, basics.Map(values, func(v complex128) float64 { return real(v) }))
 	}
 	t := New(dtype, shape)
 	if dtype == Complex64 {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -184,7 +185,7 @@ func WriteNPY(w io.Writer, t *Tensor) error {
 	if err != nil {
 		return err
 	}
-	dims := strings.Join(mapped(t.shape, func(dim int) string { return strconv.Itoa(dim) + "," }), " ")
+	dims := strings.Join(basics.Map(t.shape, func(dim int) string { return strconv.Itoa(dim) + "," }), " ")
 	text := fmt.Sprintf("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }", descr, dims)
 	const preamble = len(npyMagic) + 4
 	text += strings.Repeat(" ", npyAlignment-1-(preamble+len(text))%npyAlignment) + "\n"

@@ -50,11 +50,11 @@ func (c *converter) attr(name string, value *tfproto.Value) graph.Attr {
 	default: // early releases saved an empty list as a value of no kind
 		list := value.GetList()
 		attr.List, attr.Ints, attr.Floats, attr.Bools = true, list.GetI(), list.GetF(), list.GetB()
-		attr.Strings = mapped(list.GetS(), func(s []byte) string { return string(s) })
-		attr.Types = mapped(list.GetType(), tfproto.ElementType.DType)
-		attr.Shapes = mapped(list.GetShape(), (*tfproto.Shape).Partial)
-		attr.Constants = mapped(list.GetTensor(), c.constant)
-		attr.Funcs = mapped(list.GetFunc(), c.funcRef)
+		attr.Strings = listOf(list.GetS(), func(s []byte) string { return string(s) })
+		attr.Types = listOf(list.GetType(), tfproto.ElementType.DType)
+		attr.Shapes = listOf(list.GetShape(), (*tfproto.Shape).Partial)
+		attr.Constants = listOf(list.GetTensor(), c.constant)
+		attr.Funcs = listOf(list.GetFunc(), c.funcRef)
 	}
 	return attr
 }

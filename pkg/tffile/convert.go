@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/internal/tfproto"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -185,7 +186,7 @@ func (c *converter) function(def *tfproto.Function) (f graph.Function, err error
 }
 
 func convertArgs(defs []*tfproto.Function_Arg) []graph.Arg {
-	return mapped(defs, func(def *tfproto.Function_Arg) graph.Arg {
+	return listOf(defs, func(def *tfproto.Function_Arg) graph.Arg {
 		return graph.Arg{
 			Name:      def.GetName(),
 			Type:      def.GetType().DType(),
@@ -196,11 +197,10 @@ func convertArgs(defs []*tfproto.Function_Arg) []graph.Arg {
 	})
 }
 
-// mapped returns nil for no values, as decoding a stored graph does.
-func mapped[From, To any](values []From, convert func(From) To) []To {
-	converted := slices.Grow([]To(nil), len(values))
-	for _, value := range values {
-		converted = append(converted, convert(value))
+// listOf converts each value. It returns nil for no values, as decoding a stored graph does.
+func listOf[From, To any](values []From, convert func(From) To) []To {
+	if len(values) == 0 {
+		return nil
 	}
-	return converted
+	return basics.Map(values, convert)
 }

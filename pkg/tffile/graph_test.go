@@ -69,7 +69,7 @@ func valueOf(t *testing.T, g *graph.Graph, blobs graph.Blobs, name string) (*ten
 }
 
 func names(endpoints []graph.Endpoint) string {
-	return strings.Join(mapped(endpoints, func(e graph.Endpoint) string { return e.Name }), " ")
+	return strings.Join(listOf(endpoints, func(e graph.Endpoint) string { return e.Name }), " ")
 }
 
 func TestMalformedGraphs(t *testing.T) {

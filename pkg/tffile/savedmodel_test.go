@@ -42,7 +42,7 @@ func importWhole(t *testing.T, contents map[string][]byte) (*graph.Graph, error)
 	if err != nil {
 		return nil, err
 	}
-	for _, n := range slices.Concat(g.Nodes, slices.Concat(mapped(g.Functions, func(f graph.Function) []graph.Node { return f.Nodes })...)) {
+	for _, n := range slices.Concat(g.Nodes, slices.Concat(listOf(g.Functions, func(f graph.Function) []graph.Node { return f.Nodes })...)) {
 		if isRestore(n) {
 			t.Errorf("%s still reads a checkpoint", n.Name)
 		}

@@ -53,7 +53,7 @@ func parseSliceSpec(spec string, full tensor.Shape) (box, error) {
 	}
 	mismatch := status.Invalidf("the slice %q does not fit the saved shape %v", spec, full)
 	extents := strings.Split(fields[len(fields)-1], ":")
-	if !slices.Equal(fields[:len(fields)-1], mapped(full, strconv.Itoa)) || len(extents) != len(full) {
+	if !slices.Equal(fields[:len(fields)-1], listOf(full, strconv.Itoa)) || len(extents) != len(full) {
 		return b, mismatch
 	}
 	for axis, extent := range extents {

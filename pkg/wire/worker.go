@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -107,19 +108,11 @@ func PlainAttrs(attrs graph.Attrs) map[string]any {
 	for i := range attrs {
 		attr := &attrs[i]
 		values := slices.Concat(
-			plainValues(attr.Strings, plainText), plainValues(attr.Ints, same), plainValues(attr.Floats, same), plainValues(attr.Bools, same),
-			plainValues(attr.Types, func(t tensor.DType) any { return t.String() }), plainValues(attr.Shapes, plainShape))
+			basics.Map(attr.Strings, plainText), basics.Map(attr.Ints, same), basics.Map(attr.Floats, same), basics.Map(attr.Bools, same),
+			basics.Map(attr.Types, func(t tensor.DType) any { return t.String() }), basics.Map(attr.Shapes, plainShape))
 		if plain[attr.Name] = append([]any{}, values...); !attr.List && len(values) == 1 {
 			plain[attr.Name] = values[0]
 		}
-	}
-	return plain
-}
-
-func plainValues[T any](values []T, convert func(T) any) []any {
-	plain := make([]any, len(values))
-	for i, value := range values {
-		plain[i] = convert(value)
 	}
 	return plain
 }
@@ -137,5 +130,5 @@ func plainShape(shape graph.PartialShape) any {
 	if shape.UnknownRank {
 		return nil
 	}
-	return plainValues(shape.Dims, same)
+	return basics.Map(shape.Dims, same)
 }

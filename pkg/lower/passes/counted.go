@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -101,7 +102,7 @@ func findIntervals(m *hlo.Module) intervals {
 		} else if n, constant := constantIndex(v); constant {
 			known[v] = interval{n, n}
 		} else if len(v.Operands) > 0 && (isIndex(v) || v.Op == hlo.Compare) && every(v.Operands, known.has) {
-			if taken, ok := intervalOf(v, mapped(v.Operands, func(x *hlo.Value) interval { return known[x] })); ok && taken.small() {
+			if taken, ok := intervalOf(v, basics.Map(v.Operands, func(x *hlo.Value) interval { return known[x] })); ok && taken.small() {
 				known[v] = taken
 			}
 		}

@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/nest"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
@@ -49,7 +50,7 @@ func outline(group *unit) *hlo.Value {
 		switch {
 		case copies[v] != nil:
 		case group.members[v] || isScalarConstant(v):
-			copies[v] = withOperands(v, mapped(v.Operands, inside)...)
+			copies[v] = withOperands(v, basics.Map(v.Operands, inside)...)
 			region.Values = append(region.Values, copies[v])
 		default:
 			copies[v] = &hlo.Value{Op: hlo.Parameter, Type: v.Type}
@@ -57,7 +58,7 @@ func outline(group *unit) *hlo.Value {
 		}
 		return copies[v]
 	}
-	region.Results = mapped(group.outputs, inside)
+	region.Results = basics.Map(group.outputs, inside)
 	fusion.Types = hlo.TypesOf(region.Results)
 	return fusion
 }
@@ -95,7 +96,7 @@ func copyBroadcastsInto(region *hlo.Block) {
 		if !nest.Supports(v) {
 			continue
 		}
-		v.Operands = mapped(v.Operands, func(operand *hlo.Value) *hlo.Value {
+		v.Operands = basics.Map(v.Operands, func(operand *hlo.Value) *hlo.Value {
 			if local[operand] || operand.Op != hlo.BroadcastInDim && operand.Op != hlo.Iota {
 				return operand
 			}

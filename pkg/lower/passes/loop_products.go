@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -83,7 +84,7 @@ func (b *loopBody) steppedAxis(x, dot *hlo.Value) int {
 func (b *loopBody) multiplySequence(x, weights, dot *hlo.Value) *hlo.Value {
 	step, axis := beneathReshapes(x), b.steppedAxis(x, dot)
 	sequence, index, dims := step.Operands[0], step.Operands[1+axis], *dot.Dot
-	dims.LeftContract = mapped(dims.LeftContract, func(dim int) int { return dim + 1 })
+	dims.LeftContract = basics.Map(dims.LeftContract, func(dim int) int { return dim + 1 })
 	all := sequence.MoveAxis(axis, 0).Reshape(slices.Concat(sequence.Shape[axis:axis+1], x.Shape)...).DotGeneral(weights, dims)
 	starts := append([]*hlo.Value{index}, slices.Repeat([]*hlo.Value{index.Scalar(0)}, dot.Rank())...)
 	return all.DynamicSlice(starts, slices.Concat([]int{1}, dot.Shape)).Reshape(dot.Shape...)

@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -48,7 +49,7 @@ func trimLoop(r *rewriter, loop *hlo.Value, wanted []int) {
 		return
 	}
 	for _, list := range []*[]*hlo.Value{&loop.Operands, &condition.Params, &body.Params, &body.Results} {
-		*list = mapped(kept, func(i int) *hlo.Value { return (*list)[i] })
+		*list = basics.Map(kept, func(i int) *hlo.Value { return (*list)[i] })
 	}
 	body.Prune()
 	carried := r.While(loop.Operands, condition, body)
@@ -70,9 +71,9 @@ func substitute(block *hlo.Block, stands map[*hlo.Value]*hlo.Value) {
 	}
 	eachOpenBlock(block, func(b *hlo.Block) {
 		for _, v := range b.Values {
-			v.Operands = mapped(v.Operands, current)
+			v.Operands = basics.Map(v.Operands, current)
 		}
-		b.Results = mapped(b.Results, current)
+		b.Results = basics.Map(b.Results, current)
 	})
 }
 

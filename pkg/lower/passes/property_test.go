@@ -9,6 +9,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/internal/codec"
 	"github.com/trestle-ml/trestle/internal/hlotest"
 	"github.com/trestle-ml/trestle/pkg/device"
@@ -148,7 +149,7 @@ func TestLongReductionsKeepTheirResults(t *testing.T) {
 	d, random := openDevice(t), rand.New(rand.NewPCG(5, 6))
 	sizes := []int{1, 2, 3, 7, 16, 33, 131, 600, 1031, 17011}
 	for done := 0; done < *seeds/10; {
-		shape := mapped(make([]int, 1+random.IntN(4)), func(int) int { return sizes[random.IntN(len(sizes))] })
+		shape := basics.Map(make([]int, 1+random.IntN(4)), func(int) int { return sizes[random.IntN(len(sizes))] })
 		if size := tensor.Shape(shape).Size(); size < 10_000 || size > 200_000 {
 			continue
 		}

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -96,7 +97,7 @@ func isSmallAndKnown(v *hlo.Value) bool {
 }
 
 func evaluate(v *hlo.Value) *tensor.Tensor {
-	return hlo.EvaluateOne(v, mapped(v.Operands, evaluate))[0]
+	return hlo.EvaluateOne(v, basics.Map(v.Operands, evaluate))[0]
 }
 
 // shrinkSplat turns a constant whose elements are all the same into a broadcast scalar.

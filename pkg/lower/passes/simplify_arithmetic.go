@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/bits"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -173,6 +174,6 @@ func sinkBroadcasts(r *rewriter, v *hlo.Value) *hlo.Value {
 	if small.Size() >= v.Size() {
 		return nil
 	}
-	operands := mapped(v.Operands, func(x *hlo.Value) *hlo.Value { return x.Operands[0].BroadcastInDim(small, x.Dims...) })
+	operands := basics.Map(v.Operands, func(x *hlo.Value) *hlo.Value { return x.Operands[0].BroadcastInDim(small, x.Dims...) })
 	return r.Emit(withOperands(v, operands...)).BroadcastTo(v.Shape)
 }

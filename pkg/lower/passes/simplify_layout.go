@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -149,7 +150,7 @@ func padAsSlice(_ *rewriter, v *hlo.Value) *hlo.Value {
 	if v.Size() == 0 || !allEqual(v.Interior, 0) || !every(slices.Concat(v.Low, v.High), func(n int) bool { return n <= 0 }) {
 		return nil
 	}
-	return sliceOf(v.Operands[0], v, mapped(v.Low, func(n int) int { return -n }), hlo.Repeat(1, v.Rank()))
+	return sliceOf(v.Operands[0], v, basics.Map(v.Low, func(n int) int { return -n }), hlo.Repeat(1, v.Rank()))
 }
 
 // onlyAdds reports whether none of the paddings is negative.
@@ -219,7 +220,7 @@ func gatherAsSlice(_ *rewriter, v *hlo.Value) *hlo.Value {
 	if v.Size() == 0 || x.Size() == 0 || v.Shape[0] != 1 || !isSmallAndKnown(indices) {
 		return nil
 	}
-	rows := mapped(evaluate(indices).Float64s(), func(row float64) int { return knownIndex(row, x.Shape[2]-1) })
+	rows := basics.Map(evaluate(indices).Float64s(), func(row float64) int { return knownIndex(row, x.Shape[2]-1) })
 	step := 1
 	if len(rows) > 1 {
 		step = rows[1] - rows[0]

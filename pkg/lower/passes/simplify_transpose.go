@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -45,7 +46,7 @@ func beneathTranspose(r *rewriter, v *hlo.Value) (operands []*hlo.Value, order [
 	if order == nil {
 		return nil, nil
 	}
-	return mapped(v.Operands, func(x *hlo.Value) *hlo.Value { return x.Transpose(inverse(order)...) }), order
+	return basics.Map(v.Operands, func(x *hlo.Value) *hlo.Value { return x.Transpose(inverse(order)...) }), order
 }
 
 func sinkTransposes(r *rewriter, v *hlo.Value) *hlo.Value {
@@ -87,7 +88,7 @@ func sinkTransposeBelowReduce(_ *rewriter, v *hlo.Value) *hlo.Value {
 	}
 	kept := pick(x.Dims, hlo.OtherAxes(x.Rank(), v.Dims))
 	ascending := slices.Sorted(slices.Values(kept))
-	order := mapped(kept, func(axis int) int { return slices.Index(ascending, axis) })
+	order := basics.Map(kept, func(axis int) int { return slices.Index(ascending, axis) })
 	return x.Operands[0].Reduce(v.Combiner, pick(x.Dims, v.Dims)...).Transpose(order...)
 }
 

@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/nest"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
@@ -59,7 +60,7 @@ func splitReduction(_ *rewriter, v *hlo.Value) *hlo.Value {
 		return x.SliceAxis(axis, 0, whole).Reduce(v.Combiner, v.Dims...).Apply(v.Combiner, x.SliceAxis(axis, whole, size).Reduce(v.Combiner, v.Dims...))
 	}
 	divided := x.Reshape(slices.Concat(x.Shape[:axis], []int{size / length, length}, x.Shape[axis+1:])...)
-	parts := divided.Reduce(v.Combiner, mapped(v.Dims[first:], func(dim int) int { return dim + 1 })...)
+	parts := divided.Reduce(v.Combiner, basics.Map(v.Dims[first:], func(dim int) int { return dim + 1 })...)
 	return parts.Reduce(v.Combiner, v.Dims[:first+1]...)
 }
 

@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -28,7 +29,7 @@ func positionsAsChannels(v *hlo.Value, lanes int) *hlo.Value {
 	for i := range shifted {
 		shifted[i] = kernel.Pad(kernel.Scalar(0), resized(none, dim, i*stride), resized(none, dim, (copies-1-i)*stride), nil)
 	}
-	length := ceilDiv(v.Shape[axis], copies)
+	length := basics.CeilDiv(v.Shape[axis], copies)
 	end := (length*copies-1)*stride + w.Sizes[dim] - w.Low[dim]
 	w.Strides, w.High = resized(w.Strides, dim, copies*stride), resized(w.High, dim, end-v.Operands[0].Shape[axis])
 	return channelsAsPositions(v.Operands[0].Convolve(hlo.Concat(last, shifted...), w, 1, 1), axis, copies).SliceAxis(axis, 0, v.Shape[axis])

@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -20,7 +21,7 @@ func undilated(v *hlo.Value, dim int) *hlo.Value {
 	if tensor.Shape(w.BaseDilations).Size() > maxPhases {
 		return nil
 	}
-	length := ceilDiv(v.Shape[axis], w.BaseDilations[dim])
+	length := basics.CeilDiv(v.Shape[axis], w.BaseDilations[dim])
 	shape := slices.Replace(v.Shape.Clone(), axis, axis+1, length, 1)
 	phases := make([]*hlo.Value, count)
 	for i := range phases {
@@ -75,7 +76,7 @@ func phasesAsChannels(v *hlo.Value, dim int) *hlo.Value {
 	stacked = stacked.Reshape(resized(resized(kernel.Shape, dim, taps), last, spread*out)...)
 	offset := spread - 1 - v.Window.Low[dim]
 	skip := (offset%spread + spread) % spread
-	length := ceilDiv(skip+v.Shape[axis], spread)
+	length := basics.CeilDiv(skip+v.Shape[axis], spread)
 	phases := convolveFrom(v, stacked, dim, (offset-skip)/spread, length, 1)
 	return channelsAsPositions(phases, axis, spread).SliceAxis(axis, skip, skip+v.Shape[axis])
 }

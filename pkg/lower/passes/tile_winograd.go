@@ -3,6 +3,7 @@ package passes
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/tile"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
@@ -17,13 +18,13 @@ func (t *tiler) winogradFor(v *hlo.Value) (best tile.Winograd, pays bool) {
 	// transform a vector of inputs or results at one point. A multiply-add of vectors takes half a cycle.
 	const fetch, prepare, transform = 7, 8, 4
 	kernel, steady := v.Operands[1], t.steady(v.Operands[1])
-	in, inVectors, outVectors := kernel.Shape[2], ceilDiv(kernel.Shape[2], t.isa.Lanes), ceilDiv(kernel.Shape[3], t.isa.Lanes)
+	in, inVectors, outVectors := kernel.Shape[2], basics.CeilDiv(kernel.Shape[2], t.isa.Lanes), basics.CeilDiv(kernel.Shape[3], t.isa.Lanes)
 	products := func(points, rows int) int { return points * in * outVectors * max(rows, 2*fetch) / 2 }
 	taps := tile.WinogradTaps * tile.WinogradTaps
 	least, extra := products(taps, v.Shape[:3].Size()), 0
 	for _, form := range tile.Winograds {
 		points := form.Inputs() * form.Inputs()
-		patches := v.Shape[0] * ceilDiv(v.Shape[1], form.Outputs()) * ceilDiv(v.Shape[2], form.Outputs())
+		patches := v.Shape[0] * basics.CeilDiv(v.Shape[1], form.Outputs()) * basics.CeilDiv(v.Shape[2], form.Outputs())
 		cost, bytes := products(points, patches)+points*patches*(inVectors+outVectors)*transform, kernel.Bytes()/taps*(points-taps)
 		if !steady {
 			cost, bytes = cost+points*in*outVectors*prepare, 0
@@ -45,7 +46,7 @@ func withoutDilation(v *hlo.Value) *hlo.Value {
 		return nil
 	}
 	images, in, out, down, across := v.Shape[0], x.Shape[3], v.Shape[3], w.Dilations[0], w.Dilations[1]
-	height, width := ceilDiv(v.Shape[1], down), ceilDiv(v.Shape[2], across)
+	height, width := basics.CeilDiv(v.Shape[1], down), basics.CeilDiv(v.Shape[2], across)
 	if min(in, out) < leastChannels || min(height, width) < leastSide {
 		return nil
 	}

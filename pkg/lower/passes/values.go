@@ -10,14 +10,6 @@ import (
 
 // Questions about values that several passes ask.
 
-func mapped[From, To any](list []From, f func(From) To) []To {
-	result := make([]To, len(list))
-	for i, element := range list {
-		result[i] = f(element)
-	}
-	return result
-}
-
 func every[T any](list []T, holds func(T) bool) bool {
 	return !slices.ContainsFunc(list, func(element T) bool { return !holds(element) })
 }
@@ -129,5 +121,3 @@ func holds(m *hlo.Module, wanted func(*hlo.Value) bool) (found bool) {
 	m.Main.Walk(func(v *hlo.Value) { found = found || wanted(v) })
 	return found
 }
-
-func ceilDiv(n, by int) int { return (n + by - 1) / by }

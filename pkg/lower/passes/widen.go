@@ -1,6 +1,7 @@
 package passes
 
 import (
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -15,7 +16,7 @@ func widenHalves(p *hlo.Program) error {
 		if !combinesHalves(v) {
 			return nil
 		}
-		operands := mapped(v.Operands, func(x *hlo.Value) *hlo.Value { return x.Convert(tensor.Float32) })
+		operands := basics.Map(v.Operands, func(x *hlo.Value) *hlo.Value { return x.Convert(tensor.Float32) })
 		return r.Emit(withOperands(v, operands...)).Convert(v.DType)
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/trestle-ml/trestle/internal/arena"
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -51,7 +52,7 @@ func PlanBuffers(p *hlo.Program) error {
 	}
 	p.ArenaBytes = layOut(l.contents)
 	for v, locations := range l.locations {
-		v.Places = mapped(locations, func(at location) hlo.Place {
+		v.Places = basics.Map(locations, func(at location) hlo.Place {
 			return hlo.Place{Space: at.buffer.space, Index: at.buffer.index, Offset: at.buffer.offset + at.offset + at.start}
 		})
 	}

@@ -1,6 +1,9 @@
 package schedule
 
-import "github.com/trestle-ml/trestle/pkg/hlo"
+import (
+	"github.com/trestle-ml/trestle/internal/basics"
+	"github.com/trestle-ml/trestle/pkg/hlo"
+)
 
 // invariants stops loops from carrying values that they never change. Their regions use the operand
 // itself, which saves a copy and shows which of them are steady.
@@ -25,10 +28,10 @@ func dropInvariants(main *hlo.Block) {
 		kept := block.Values[:0]
 		for _, v := range block.Values {
 			if n.replacements[v] == nil {
-				v.Operands, kept = mapped(v.Operands, n.resolve), append(kept, v)
+				v.Operands, kept = basics.Map(v.Operands, n.resolve), append(kept, v)
 			}
 		}
-		block.Values, block.Results = kept, mapped(block.Results, n.resolve)
+		block.Values, block.Results = kept, basics.Map(block.Results, n.resolve)
 	})
 }
 
@@ -71,7 +74,7 @@ func (n invariants) narrow(loop *hlo.Value) {
 		n.carried[loop] = append(n.carried[loop], was)
 	}
 	for _, list := range []*[]*hlo.Value{&loop.Operands, &condition.Params, &body.Params, &body.Results} {
-		*list = mapped(changing, func(i int) *hlo.Value { return (*list)[i] })
+		*list = basics.Map(changing, func(i int) *hlo.Value { return (*list)[i] })
 	}
 	loop.Types = hlo.TypesOf(loop.Operands)
 }

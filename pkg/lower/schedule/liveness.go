@@ -3,6 +3,7 @@ package schedule
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -197,7 +198,7 @@ func (l *liveness) hand(block *hlo.Block, values []*hlo.Value, buffers []*buffer
 
 // saved returns a block's results, with copies for those that lie in contents which handing the results over will write.
 func (l *liveness) saved(block *hlo.Block, overwritten []location) []*hlo.Value {
-	return mapped(block.Results, func(result *hlo.Value) *hlo.Value {
+	return basics.Map(block.Results, func(result *hlo.Value) *hlo.Value {
 		if slices.Contains(overwritten, location{content: l.locate(result).content}) {
 			return l.copyInto(block, result, nil)
 		}
@@ -216,7 +217,7 @@ func (l *liveness) receive(types []hlo.Type, buffers []*buffer) []location {
 }
 
 func newBuffers(types []hlo.Type) []*buffer {
-	return mapped(types, func(t hlo.Type) *buffer { return &buffer{bytes: t.Bytes()} })
+	return basics.Map(types, func(t hlo.Type) *buffer { return &buffer{bytes: t.Bytes()} })
 }
 
 func (l *liveness) loop(block *hlo.Block, v *hlo.Value) {

@@ -3,6 +3,7 @@ package schedule
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
@@ -108,7 +109,7 @@ func (h *hoister) hoist(v *hlo.Value) *hlo.Value {
 		if !h.steady[v] {
 			moved = new(*v)
 		}
-		moved.Operands = mapped(v.Operands, h.hoist)
+		moved.Operands = basics.Map(v.Operands, h.hoist)
 		h.prepared[v], h.section = moved, append(h.section, moved)
 	}
 	return h.prepared[v]
@@ -120,8 +121,8 @@ func cloneRegion(region *hlo.Block) *hlo.Block {
 	lookUp := func(v *hlo.Value) *hlo.Value { return clones[v] }
 	clone := func(v *hlo.Value) *hlo.Value {
 		twin := new(*v)
-		twin.Operands, twin.Regions, clones[v] = mapped(v.Operands, lookUp), mapped(v.Regions, cloneRegion), twin
+		twin.Operands, twin.Regions, clones[v] = basics.Map(v.Operands, lookUp), basics.Map(v.Regions, cloneRegion), twin
 		return twin
 	}
-	return &hlo.Block{Params: mapped(region.Params, clone), Values: mapped(region.Values, clone), Results: mapped(region.Results, lookUp)}
+	return &hlo.Block{Params: basics.Map(region.Params, clone), Values: basics.Map(region.Values, clone), Results: basics.Map(region.Results, lookUp)}
 }

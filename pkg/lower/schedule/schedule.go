@@ -34,12 +34,3 @@ func eachBlock(block *hlo.Block, visit func(*hlo.Block)) {
 		}
 	}
 }
-
-// mapped returns a new list, since instructions may share one.
-func mapped[To, From any](values []From, f func(From) To) []To {
-	results := make([]To, len(values))
-	for i, value := range values {
-		results[i] = f(value)
-	}
-	return results
-}

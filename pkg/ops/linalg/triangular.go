@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
@@ -16,7 +17,7 @@ const band = 12
 // With unit set, the diagonal counts as ones.
 func substitute[T scalar](ctx context.Context, a, b matrix[T], lower, unit bool) matrix[T] {
 	const strip = 64 // columns, which threads share
-	err := parallel.Each(ctx, (b.cols+strip-1)/strip, a.rows*a.rows*strip/16, func(start, end int) {
+	err := parallel.Each(ctx, basics.CeilDiv(b.cols, strip), a.rows*a.rows*strip/16, func(start, end int) {
 		substituteColumns(ctx, a, b.from(0, start*strip), min(end*strip, b.cols)-start*strip, lower, unit)
 	})
 	if err != nil && ctx.Err() == nil {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
@@ -36,7 +37,7 @@ func shaped(fill filler) distribution {
 			return nil, err
 		}
 		result := tensor.New(k.OutTypes[0], shape)
-		return result, parallel.Each(k.Context, (size+batch-1)/batch, batchCycles, func(first, limit int) {
+		return result, parallel.Each(k.Context, basics.CeilDiv(size, batch), batchCycles, func(first, limit int) {
 			for start := first * batch; start < limit*batch; start += batch {
 				fill(p, result, start, min(start+batch, size))
 			}
@@ -48,7 +49,7 @@ func shaped(fill filler) distribution {
 func (p philox) wordsFor(words *[2 * batch]uint32, dtype tensor.DType, start, end int) []uint32 {
 	each := max(1, dtype.Size()/4)
 	p = p.skipped(uint64(start * each / group))
-	p.fill(words[:((end-start)*each+group-1)/group*group])
+	p.fill(words[:basics.RoundUp((end-start)*each, group)])
 	return words[:]
 }
 
@@ -137,7 +138,7 @@ func truncatedNormal(p philox, result *tensor.Tensor, start, end int) {
 	// Most groups keep all that their first block gives.
 	var words [batch]uint32
 	var values [batch]float32
-	count := (end - start + group - 1) / group * group
+	count := basics.RoundUp(end-start, group)
 	for i := 0; i < count; i += group {
 		s := streamAt(i)
 		s.next((*[group]uint32)(words[i:]))

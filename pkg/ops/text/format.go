@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/numtext"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
@@ -103,14 +104,6 @@ func (c conversion) float(value float64) string {
 	return c.signed(strconv.FormatFloat(value, c.verb, c.precision, 64), true)
 }
 
-func mapped[T any](values []T, f func(T) string) []string {
-	texts := make([]string, len(values))
-	for i, value := range values {
-		texts[i] = f(value)
-	}
-	return texts
-}
-
 func asString(k *op.Call) ([]*tensor.Tensor, error) {
 	c, err := conversionOf(k)
 	if err != nil {
@@ -122,18 +115,18 @@ func asString(k *op.Call) ([]*tensor.Tensor, error) {
 func (c conversion) elements(t *tensor.Tensor) []string {
 	switch dtype := t.DType(); {
 	case dtype == tensor.String:
-		return mapped(tensor.Data[string](t), c.pad)
+		return basics.Map(tensor.Data[string](t), c.pad)
 	case dtype == tensor.Bool:
-		return mapped(tensor.Data[bool](t), strconv.FormatBool)
+		return basics.Map(tensor.Data[bool](t), strconv.FormatBool)
 	case dtype.IsComplex():
-		return mapped(t.Complex128s(), func(v complex128) string { return "(" + c.float(real(v)) + "," + c.float(imag(v)) + ")" })
+		return basics.Map(t.Complex128s(), func(v complex128) string { return "(" + c.float(real(v)) + "," + c.float(imag(v)) + ")" })
 	case dtype.IsFloat():
-		return mapped(t.Float64s(), c.float)
+		return basics.Map(t.Float64s(), c.float)
 	case dtype.IsUnsigned():
 		c.flag = strings.Trim(c.flag, "+ ")
-		return mapped(t.Int64s(), func(v int64) string { return c.signed(strconv.FormatUint(uint64(v), 10), true) })
+		return basics.Map(t.Int64s(), func(v int64) string { return c.signed(strconv.FormatUint(uint64(v), 10), true) })
 	default:
-		return mapped(t.Int64s(), func(v int64) string { return c.signed(strconv.FormatInt(v, 10), true) })
+		return basics.Map(t.Int64s(), func(v int64) string { return c.signed(strconv.FormatInt(v, 10), true) })
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"github.com/trestle-ml/trestle/internal/basics"
 )
 
 // Team is the goroutine of one call and the helpers that it has recruited.
@@ -133,7 +135,7 @@ func (t *Team) parallel(c *Call, count, grain int, body Body) {
 		return
 	}
 	t.rebalance()
-	ranges := (count + grain - 1) / grain
+	ranges := basics.CeilDiv(count, grain)
 	if len(t.helpers) == 0 || ranges > math.MaxInt32 {
 		for start := 0; start < count && !t.Cancelled(); start += grain {
 			t.worker.Resumes = start > 0

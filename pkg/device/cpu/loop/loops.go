@@ -3,6 +3,7 @@ package loop
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/nest"
@@ -113,7 +114,7 @@ func (a *assembler) share() {
 			break
 		}
 		a.step = a.stepAlong(k)
-		a.counts, a.ragged = append(a.counts, (d.Size+a.step-1)/a.step), d.Size%a.step != 0
+		a.counts, a.ragged = append(a.counts, basics.CeilDiv(d.Size, a.step)), d.Size%a.step != 0
 		a.units *= a.counts[k]
 	}
 }

@@ -3,6 +3,7 @@ package loop
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/nest"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
@@ -79,7 +80,7 @@ func (a *assembler) cacheLayout() (nest.Access, int) {
 	for k := len(a.Dims) - 1; k >= a.Inner; k-- {
 		layout.Strides[k], lanes = lanes, lanes*a.Dims[k].Size
 		if k == a.Vector {
-			lanes = (lanes + a.Width - 1) / a.Width * a.Width
+			lanes = basics.RoundUp(lanes, a.Width)
 		}
 	}
 	return layout, lanes

@@ -3,6 +3,7 @@ package loop
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/nest"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
@@ -75,7 +76,7 @@ func (a *assembler) innerLoops(phase int, stores []nest.Store, reductions []*nes
 	width := len(pieces)
 	if a.acrossLanes() {
 		// Pieces share running totals once there are enough to hide the time that an addition takes.
-		width = min(a.unroll, (a.Dims[a.Vector].Size+a.Width-1)/a.Width, max(1, nest.MaxUnroll/max(len(reductions), 1)))
+		width = min(a.unroll, basics.CeilDiv(a.Dims[a.Vector].Size, a.Width), max(1, nest.MaxUnroll/max(len(reductions), 1)))
 	}
 	running := make([][]vector.Vec, len(reductions))
 	for i, node := range reductions {

@@ -1,6 +1,9 @@
 package nest
 
-import "github.com/trestle-ml/trestle/pkg/device/cpu/expr"
+import (
+	"github.com/trestle-ml/trestle/internal/basics"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
+)
 
 // Costs are counted in instructions, with a wait for memory counting as a few.
 const (
@@ -36,7 +39,7 @@ func (n *Nest) rounds(k int) (outer, all int, inner uint64) {
 	for i, d := range n.Dims {
 		steps := d.Size
 		if i == k {
-			steps = (steps + n.Width - 1) / n.Width
+			steps = basics.CeilDiv(steps, n.Width)
 		}
 		if all *= steps; inner>>i&1 == 0 {
 			outer *= steps

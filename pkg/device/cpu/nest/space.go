@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -201,7 +202,7 @@ func (s space) deal(k, step int) []space {
 	}
 	boxes := make([]space, min(step, d.Size))
 	for start := range boxes {
-		boxes[start] = s.box(k, start, step, (d.Size-start+step-1)/step)
+		boxes[start] = s.box(k, start, step, basics.CeilDiv(d.Size-start, step))
 	}
 	return boxes
 }

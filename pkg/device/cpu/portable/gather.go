@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
@@ -57,7 +58,7 @@ func scatter[T any](v *hlo.Value, combine rowUpdater[T]) *kernel.Kernel {
 	const leastWidth = 16
 	n, m, inner := v.Shape[0], v.Operands[1].Size(), v.Shape[1]*v.DType.Size()/sizeOf[T]()
 	read, shares := indexReader(v.Operands[1].DType), max(1, min(runtime.GOMAXPROCS(0), inner/leastWidth+1))
-	update := kernel.Loop("", n, max(ceilDiv(n, shares), kernel.Grain(m*inner/n)), func(c *kernel.Call, w *kernel.Worker, start, end int) {
+	update := kernel.Loop("", n, max(basics.CeilDiv(n, shares), kernel.Grain(m*inner/n)), func(c *kernel.Call, w *kernel.Worker, start, end int) {
 		out, updates := part[T](c.Buffers[3], start*inner, end*inner), kernel.Slice[T](c.Buffers[2], m*inner)
 		for first := 0; first < m; first += blockLength {
 			indices := kernel.Slice[int64](w.Scratch, min(blockLength, m-first))

@@ -3,6 +3,7 @@ package portable
 import (
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
@@ -80,7 +81,7 @@ func pad(v *hlo.Value) *kernel.Kernel {
 	for i, a := range axes {
 		// Negative padding crops the operand.
 		step := v.Interior[i] + 1
-		first, limit := ceilDiv(max(0, -v.Low[i]), step), min(a.size, ceilDiv(max(0, v.Shape[i]-v.Low[i]), step))
+		first, limit := basics.CeilDiv(max(0, -v.Low[i]), step), min(a.size, basics.CeilDiv(max(0, v.Shape[i]-v.Low[i]), step))
 		axes[i] = axis{limit - first, a.to * step, a.from}
 		to, from = to+(v.Low[i]+first*step)*a.to, from+first*a.from
 	}

@@ -142,7 +142,5 @@ func sizeOf[T any]() int {
 	return int(unsafe.Sizeof(element))
 }
 
-func ceilDiv(n, by int) int { return (n + by - 1) / by }
-
 // result returns the buffer of an instruction's last result.
 func result(c *kernel.Call) unsafe.Pointer { return c.Buffers[len(c.Buffers)-1] }

@@ -3,6 +3,7 @@ package portable
 import (
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 )
@@ -108,11 +109,11 @@ func (p *product[T]) kernel() *kernel.Kernel {
 	if p.terms == 0 {
 		return zeros(size * sizeOf[T]())
 	}
-	rows, columns, terms := ceilDiv(p.rows, ceilDiv(p.rows, blockRows)), min(p.columns, blockColumns), min(p.terms, blockTerms)
+	rows, columns, terms := basics.CeilDiv(p.rows, basics.CeilDiv(p.rows, blockRows)), min(p.columns, blockColumns), min(p.terms, blockTerms)
 	if p.readsRightInPlace() {
 		columns = min(p.columns, 4*blockColumns) // long runs let the processor fetch ahead
 	}
-	down, across := ceilDiv(p.rows, rows), ceilDiv(p.columns, columns)
+	down, across := basics.CeilDiv(p.rows, rows), basics.CeilDiv(p.columns, columns)
 	rightAt, rightSize := kernel.Align(rows*terms*sizeOf[T]()), terms*paddedRow[T](min(columns, blockColumns))
 	spareAt := rightAt + kernel.Align(rightSize*sizeOf[T]())
 	cycles, scratch := 128+(rows+2)*(columns+2)*p.terms, spareAt+max(offsetScratch, p.packScratch)
@@ -144,7 +145,7 @@ func (p *product[T]) kernel() *kernel.Kernel {
 // paddedRow returns a length that holds whole panels, and is an odd number of cache lines so that a column falls into all sets.
 func paddedRow[T number](columns int) int {
 	line := kernel.Alignment / sizeOf[T]()
-	return (ceilDiv(columns, line) | 1) * line
+	return (basics.CeilDiv(columns, line) | 1) * line
 }
 
 // readsRightInPlace reports whether the right matrix has plain rows, which are read too seldom to be worth copying.

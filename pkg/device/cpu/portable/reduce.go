@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
@@ -53,7 +54,7 @@ func (m *combiner[T]) foldByHalves(x, lanes []T) T {
 		rest = rest[len(used):]
 	}
 	for len(lanes) > 1 {
-		kept := ceilDiv(len(lanes), 2)
+		kept := basics.CeilDiv(len(lanes), 2)
 		m.pairwise(lanes[:len(lanes)-kept], lanes, lanes[kept:])
 		lanes = lanes[:kept]
 	}
@@ -93,11 +94,11 @@ func (m *combiner[T]) reduce(v *hlo.Value) *kernel.Kernel {
 func (m *combiner[T]) rounds(outer, n, inner int) *kernel.Kernel {
 	var rounds []*kernel.Kernel
 	source, used := func(c *kernel.Call) unsafe.Pointer { return c.Buffers[0] }, 0
-	for ; n > runLength; n = ceilDiv(n, runLength) {
+	for ; n > runLength; n = basics.CeilDiv(n, runLength) {
 		offset := used
 		partial := func(c *kernel.Call) unsafe.Pointer { return unsafe.Add(c.Shared, offset) }
 		rounds, source = append(rounds, m.round(outer, n, inner, partial, source)), partial
-		used += kernel.Align(outer * ceilDiv(n, runLength) * inner * sizeOf[T]())
+		used += kernel.Align(outer * basics.CeilDiv(n, runLength) * inner * sizeOf[T]())
 	}
 	k := sequence(append(rounds, m.round(outer, n, inner, result, source))...)
 	k.SharedScratch = used
@@ -106,7 +107,7 @@ func (m *combiner[T]) rounds(outer, n, inner int) *kernel.Kernel {
 
 // round reduces each run of [outer, n, inner] along n.
 func (m *combiner[T]) round(outer, n, inner int, to, from func(*kernel.Call) unsafe.Pointer) *kernel.Kernel {
-	runs, strips := ceilDiv(n, runLength), ceilDiv(inner, stripLength)
+	runs, strips := basics.CeilDiv(n, runLength), basics.CeilDiv(inner, stripLength)
 	cycles := 8 + min(n, runLength)*min(inner, stripLength)
 	return loop(outer*runs*strips, cycles, laneCount*sizeOf[T](), func(c *kernel.Call, w *kernel.Worker, start, end int) {
 		out, x := kernel.Slice[T](to(c), outer*runs*inner), kernel.Slice[T](from(c), outer*n*inner)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 )
 
@@ -93,7 +94,7 @@ func strided(size int, axes []axis, start ends) *kernel.Kernel {
 	}
 	outer, rows, columns, plane := axes[:last-1], axes[last-1], axes[last], widths[size].plane
 	down := min(rows.size, tileBytes/size/across)
-	tilesDown, tilesAcross := ceilDiv(rows.size, down), ceilDiv(columns.size, across)
+	tilesDown, tilesAcross := basics.CeilDiv(rows.size, down), basics.CeilDiv(columns.size, across)
 	tiles := tilesDown * tilesAcross
 	for _, a := range outer {
 		tiles *= a.size

@@ -3,6 +3,7 @@ package portable
 import (
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -36,7 +37,7 @@ func (s *slider) taps(scratch unsafe.Pointer, position int) []tap {
 	for i := len(s.operand) - 1; i >= 0; i-- {
 		spread, dilation := s.BaseDilations[i], s.Dilations[i]
 		origin := position%s.positions[i]*s.Strides[i] - s.Low[i]
-		first, limit := ceilDiv(max(0, -origin), dilation), min(s.Sizes[i], ceilDiv(max(0, (s.operand[i]-1)*spread+1-origin), dilation))
+		first, limit := basics.CeilDiv(max(0, -origin), dilation), min(s.Sizes[i], basics.CeilDiv(max(0, (s.operand[i]-1)*spread+1-origin), dilation))
 		found, applied := 0, tap{}
 		for cell := first; cell < limit; cell++ {
 			at := origin + cell*dilation

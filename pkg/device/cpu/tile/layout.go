@@ -159,7 +159,3 @@ func (l layout) emitOffset(a *vector.Asm, pointer vector.Reg, index vector.Integ
 		inner, reached = inner*d.size, d.size*d.stride
 	}
 }
-
-func ceilDiv(n, by int) int { return (n + by - 1) / by }
-
-func roundUp(n, to int) int { return ceilDiv(n, to) * to }

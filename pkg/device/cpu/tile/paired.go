@@ -4,6 +4,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 )
@@ -69,7 +70,7 @@ func (p *product) inPairs(c *compiler, plain *kernel.Kernel) *kernel.Kernel {
 	}
 	// Each thread that has some of a block's panels scales all its rows.
 	blocks := nearestCount(p.rows, pairedBlockRows)
-	if p.columnTiles()/ceilDiv(c.threads, blocks) < leastPanels {
+	if p.columnTiles()/basics.CeilDiv(c.threads, blocks) < leastPanels {
 		return plain
 	}
 	short := *p
@@ -103,11 +104,11 @@ func (k *paired) layOut(lanes int) int {
 	k.sizesAt = k.notesAt + rows*noteSize
 	k.sumsAt = kernel.Align(k.sizesAt + rows*floatSize)
 	k.scaledAt = k.sumsAt + rows*pairedWidth*floatSize
-	return k.scaledAt + rows*roundUp(k.steps, lanes)*floatSize
+	return k.scaledAt + rows*basics.RoundUp(k.steps, lanes)*floatSize
 }
 
 // blockRows returns the most rows that a block has.
-func (k *paired) blockRows() int { return ceilDiv(k.rowTiles(), k.blocks) * pairedHeight }
+func (k *paired) blockRows() int { return basics.CeilDiv(k.rowTiles(), k.blocks) * pairedHeight }
 
 // runPilot tries the first tile. If that fails the others probably would, and be computed twice.
 func (k *paired) runPilot(c *kernel.Call, w *kernel.Worker, _, _ int) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel/kerneltest"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -39,7 +40,7 @@ func generatorWith(spareAdders bool) *Generator {
 // fusion returns the problem as a tile fusion with its operands.
 func (p problem) fusion(t testing.TB) (v *hlo.Value, operands []*tensor.Tensor, x, w []float32) {
 	x, w = matrix(p.rows, p.depth, p.x), matrix(p.depth, p.columns, p.w)
-	panels := ceilDiv(p.columns, pairedWidth)
+	panels := basics.CeilDiv(p.columns, pairedWidth)
 	packed := make([]float32, panels*p.depth*pairedWidth)
 	for i, weight := range w {
 		k, column := i/p.columns, i%p.columns

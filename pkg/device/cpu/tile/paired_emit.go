@@ -4,6 +4,7 @@ import (
 	"math"
 	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 )
@@ -147,7 +148,7 @@ func (k *paired) emitScale(a *vector.Asm) {
 func walkRows(a *vector.Asm, rows []vector.Mem, pointers []vector.Reg, steps int, visit func(x vector.Vec, row, index int, whole bool), afterTurn func()) {
 	x, lanes := a.Vec(), a.Lanes()
 	turn := func(steps int) {
-		for index := range ceilDiv(steps, lanes) {
+		for index := range basics.CeilDiv(steps, lanes) {
 			for i, row := range rows {
 				a.Load(vector.Word, x, row.Plus(index*lanes*floatSize), min(lanes, steps-index*lanes))
 				visit(x, i, index, steps == turnSteps)
@@ -195,7 +196,7 @@ func (k *paired) emitCopies(e *productEmitter, scales, excess, squares []vector.
 	neighbours, product := a.Vec(), a.Vec()
 	a.Move(neighbours, a.Table(func(lane int) uint32 { return uint32(lane ^ 1) }))
 	for _, part := range k.stretches {
-		to := rowPointer(a, argScratch, part.scaledAt, e.row, roundUp(part.length, a.Lanes())*floatSize)
+		to := rowPointer(a, argScratch, part.scaledAt, e.row, basics.RoundUp(part.length, a.Lanes())*floatSize)
 		walkRows(a, rows, pointers, part.length, func(x vector.Vec, row, index int, whole bool) {
 			a.Binary(vector.Mul, x, x, scales[row])
 			a.Store(vector.Word, vector.At(to, (index*height+row)*vectorBytes), x, a.Lanes())
@@ -240,7 +241,7 @@ func (k *paired) emitStretch(a *vector.Asm, length int, opens, closes bool) {
 
 func (k *paired) emitSums(e *productEmitter, height, length int) []vector.Vec {
 	a, lanes := e.a, e.a.Lanes()
-	source := rowPointer(a, argScaled, 0, e.row, roundUp(length, lanes)*floatSize)
+	source := rowPointer(a, argScaled, 0, e.row, basics.RoundUp(length, lanes)*floatSize)
 	t := &tileEmitter{productEmitter: e, vectors: pairedVectors, lastLanes: lanes, weights: a.Reg(), sums: zeroVecs(a, height*pairedVectors)}
 	a.Set(t.weights, arg(a, argWeights))
 	for i := range height {

@@ -3,6 +3,7 @@ package tile
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -143,9 +144,9 @@ func (p *product) rowsSharePointer(isa *vector.ISA) bool {
 }
 
 // rowTiles returns how many tiles the rows make. Their heights differ by one at most, the taller first.
-func (p *product) rowTiles() int { return ceilDiv(p.rows, p.height) }
+func (p *product) rowTiles() int { return basics.CeilDiv(p.rows, p.height) }
 
-func (p *product) columnTiles() int { return ceilDiv(p.columns, p.width) }
+func (p *product) columnTiles() int { return basics.CeilDiv(p.columns, p.width) }
 
 // firstRow returns the row at which a tile starts.
 func (p *product) firstRow(tile int) int {

@@ -1,6 +1,7 @@
 package tile
 
 import (
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 )
@@ -110,7 +111,7 @@ func (e *productEmitter) locateRows(height int) (rows []vector.Mem, pointers []v
 
 func (e *productEmitter) tile(height, width int) {
 	a, lanes := e.a, e.a.Lanes()
-	t := &tileEmitter{productEmitter: e, vectors: ceilDiv(width, lanes), lastLanes: lanes}
+	t := &tileEmitter{productEmitter: e, vectors: basics.CeilDiv(width, lanes), lastLanes: lanes}
 	if e.panels == 1 && width != e.width {
 		t.lastLanes = min(lanes, e.panelWidth-(e.columns-width)-(t.vectors-1)*lanes)
 	}
@@ -263,7 +264,7 @@ func (t *tileEmitter) fetch(steps int) {
 	if !t.fetches {
 		return
 	}
-	share := ceilDiv(steps*t.panelWidth*floatSize, t.rowTiles()/t.blocks)
+	share := basics.CeilDiv(steps*t.panelWidth*floatSize, t.rowTiles()/t.blocks)
 	for offset := 0; offset < share; offset += kernel.Alignment {
 		t.a.Prefetch(vector.L2, vector.At(t.ahead, offset))
 	}

@@ -1,6 +1,7 @@
 package tile
 
 import (
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 )
@@ -56,7 +57,7 @@ func (s *sweep) items() int { return s.batches / s.together * s.blocks * s.perBl
 // grain returns how many items make a range.
 func (s *sweep) grain(lanes int) int {
 	const tileOverhead = 8
-	vectors := s.together * s.rows * ceilDiv(s.columns, lanes) / (s.blocks * s.perBlock)
+	vectors := s.together * s.rows * basics.CeilDiv(s.columns, lanes) / (s.blocks * s.perBlock)
 	// Two multiply-adds start in a cycle, but a single row waits for a load from beyond the first cache for each.
 	return kernel.Grain(vectors * (s.depth.size() + tileOverhead) / min(2, s.rows))
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -17,7 +18,7 @@ import (
 // operand, so that programs for different batch sizes share their packed weights.
 func PanelWidth(isa *vector.ISA, columns int) int {
 	const usual = 16 // a cache line
-	switch vectors := ceilDiv(columns, isa.Lanes); {
+	switch vectors := basics.CeilDiv(columns, isa.Lanes); {
 	case columns <= usual:
 		return max(1, vectors) * isa.Lanes
 	case vectors%(usual/isa.Lanes) != 0 && vectors%3 == 0:
@@ -30,7 +31,7 @@ func PanelWidth(isa *vector.ISA, columns int) int {
 // Pack cuts a stack of matrices into panels.
 func Pack(stack *hlo.Value, width int) *hlo.Value {
 	batch, depth, columns := stack.Shape[0], stack.Shape[1], stack.Shape[2]
-	panels := ceilDiv(columns, width)
+	panels := basics.CeilDiv(columns, width)
 	if panels*width > columns {
 		stack = stack.Pad(stack.Scalar(0), []int{0, 0, 0}, []int{0, 0, panels*width - columns}, nil)
 	}

@@ -3,6 +3,7 @@ package tile
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -35,8 +36,8 @@ func (s slide) inside(position int) (first, count int) {
 	if start >= 0 && s.source(position, s.taps-1) < s.in {
 		return 0, s.taps
 	}
-	first = ceilDiv(max(0, -start), s.dilation)
-	return first, max(0, min(s.taps, ceilDiv(max(0, s.in-start), s.dilation))-first)
+	first = basics.CeilDiv(max(0, -start), s.dilation)
+	return first, max(0, min(s.taps, basics.CeilDiv(max(0, s.in-start), s.dilation))-first)
 }
 
 const (
@@ -89,7 +90,7 @@ func readWindow(isa *vector.ISA, region *hlo.Block, core *hlo.Value) *window {
 	if w.tail = readPixelTail(region, core, w.channels); w.tail == nil || !w.tail.fits(isa.Lanes) {
 		return nil
 	}
-	w.run = ceilDiv(w.inner.out, ceilDiv(w.inner.out, longestRun))
+	w.run = basics.CeilDiv(w.inner.out, basics.CeilDiv(w.inner.out, longestRun))
 	return w
 }
 
@@ -174,12 +175,12 @@ func (w *window) name() string {
 }
 
 func (w *window) build(c *compiler) *kernel.Kernel {
-	code, tiles := c.function(w.emit), ceilDiv(w.inner.out, w.run)
+	code, tiles := c.function(w.emit), basics.CeilDiv(w.inner.out, w.run)
 	lines, taps := 1, w.inner.taps
 	for _, s := range w.outer {
 		lines, taps = lines*s.out, taps*min(s.taps, s.in)
 	}
-	grain := kernel.Grain(w.run * ceilDiv(w.channels, c.isa.Lanes) * taps)
+	grain := kernel.Grain(w.run * basics.CeilDiv(w.channels, c.isa.Lanes) * taps)
 	return kernel.Loop(w.name()+w.tail.suffix(), lines*tiles, grain, func(c *kernel.Call, worker *kernel.Worker, start, end int) {
 		for start < end {
 			first := start % tiles

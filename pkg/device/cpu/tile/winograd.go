@@ -1,6 +1,7 @@
 package tile
 
 import (
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
@@ -72,15 +73,15 @@ func (w *winograd) blockSize(count, threads int) int {
 		least = minBlockPatchesFromMemory
 	}
 	blocks := count / max(least, patchBlockBytes/(w.points()*(w.in+w.out)*floatSize))
-	return ceilDiv(count, max(1, blocks/threads*threads))
+	return basics.CeilDiv(count, max(1, blocks/threads*threads))
 }
 
 func (w *winograd) build(c *compiler) *kernel.Kernel {
-	count := w.images * ceilDiv(w.down.out, w.Outputs()) * ceilDiv(w.across.out, w.Outputs())
+	count := w.images * basics.CeilDiv(w.down.out, w.Outputs()) * basics.CeilDiv(w.across.out, w.Outputs())
 	size := w.blockSize(count, c.threads)
 	layOut := func(channels int) matrices {
 		// An odd number of cache lines spreads the matrices over the cache's sets.
-		row := roundUp(channels, c.isa.Lanes) * floatSize
+		row := basics.RoundUp(channels, c.isa.Lanes) * floatSize
 		return matrices{row, kernel.Align(size*row) | kernel.Alignment}
 	}
 	w.inputs, w.products = layOut(w.in), layOut(w.out)
@@ -155,7 +156,7 @@ func (w *winograd) multiply(c *kernel.Call, worker *kernel.Worker, scratch uintp
 
 // corner returns the image, row and column of a patch's first result.
 func (w *winograd) corner(index int) (image, y, x int) {
-	across, within := ceilDiv(w.across.out, w.Outputs()), index%len(w.patches)
+	across, within := basics.CeilDiv(w.across.out, w.Outputs()), index%len(w.patches)
 	return index / len(w.patches), within / across * w.Outputs(), within % across * w.Outputs()
 }
 

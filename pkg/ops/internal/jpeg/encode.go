@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -65,8 +66,8 @@ func Encode(picture Image, options EncodeOptions) ([]byte, error) {
 	}
 	e.writeMetadata(options)
 	e.writeTables(options.Quality)
-	for y := range ceilDiv(e.Height, 8*e.zoom) {
-		for x := range ceilDiv(e.Width, 8*e.zoom) {
+	for y := range basics.CeilDiv(e.Height, 8*e.zoom) {
+		for x := range basics.CeilDiv(e.Width, 8*e.zoom) {
 			e.writeUnit(x, y)
 		}
 	}

@@ -77,8 +77,6 @@ var zigzag = func() (order [64 + 16]uint8) {
 	return order
 }()
 
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
 func corrupt(format string, args ...any) error {
 	return status.Invalidf("the JPEG is not valid: "+format, args...)
 }

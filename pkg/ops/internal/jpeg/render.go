@@ -5,6 +5,7 @@ import (
 	"context"
 	"image"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
@@ -27,7 +28,7 @@ func (d *decoder) newPlane(ctx context.Context, c *component, blockSize, left, r
 		return nil, corrupt("component %d is missing, or is sampled at a fractional rate", c.id)
 	}
 	p := &plane{samples: make([]byte, len(c.blocks)*size*size), stride: c.stride * size, zoomX: d.maxH * blockSize / (c.h * size), zoomY: d.maxV * blockSize / (c.v * size)}
-	p.width, p.height = ceilDiv(right-left, p.zoomX), ceilDiv(d.height*c.v*size, d.maxV*8)
+	p.width, p.height = basics.CeilDiv(right-left, p.zoomX), basics.CeilDiv(d.height*c.v*size, d.maxV*8)
 	p.smooth = options.Smooth && blockSize > 1 && p.zoomY <= 2 && (p.zoomX == 1 && p.zoomY == 2 || p.zoomX == 2 && p.width > 1 && d.width*c.h*size > 2*8*d.maxH)
 	const blockCycles = 256
 	err := parallel.Each(ctx, len(c.blocks)/c.stride, c.stride*blockCycles, func(start, end int) {
@@ -99,7 +100,7 @@ func (d *decoder) isYCC() bool {
 
 func (d *decoder) render(ctx context.Context, options DecodeOptions) (Image, error) {
 	blockSize, channels, used := 8/options.Ratio, cmp.Or(options.Channels, min(len(d.components), 3)), d.components
-	whole := image.Rect(0, 0, ceilDiv(d.width, options.Ratio), ceilDiv(d.height, options.Ratio))
+	whole := image.Rect(0, 0, basics.CeilDiv(d.width, options.Ratio), basics.CeilDiv(d.height, options.Ratio))
 	crop := *cmp.Or(options.Crop, &whole)
 	switch {
 	case crop.Empty() || !crop.In(whole):

@@ -3,6 +3,7 @@ package jpeg
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -25,7 +26,7 @@ type scan struct {
 
 // units returns how many groups of blocks an interleaved scan has across and down.
 func (d *decoder) units() (across, down int) {
-	return ceilDiv(d.width, 8*d.maxH), ceilDiv(d.height, 8*d.maxV)
+	return basics.CeilDiv(d.width, 8*d.maxH), basics.CeilDiv(d.height, 8*d.maxV)
 }
 
 func (d *decoder) table(class int, index byte) *huffman {
@@ -95,7 +96,7 @@ func (d *decoder) readScan(header []byte) (fraction float64, err error) {
 	}
 	across, down := d.units()
 	if only := s.members[0]; len(s.members) == 1 {
-		across, down = ceilDiv(d.width*only.h, 8*d.maxH), ceilDiv(d.height*only.v, 8*d.maxV)
+		across, down = basics.CeilDiv(d.width*only.h, 8*d.maxH), basics.CeilDiv(d.height*only.v, 8*d.maxV)
 	}
 	for unit := range across * down {
 		if d.interval > 0 && unit > 0 && unit%d.interval == 0 {

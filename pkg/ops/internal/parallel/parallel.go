@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -25,7 +26,7 @@ func For(ctx context.Context, count, cycles int, body func(start, end int) error
 	if count <= grain {
 		return body(0, count)
 	}
-	ranges := (count + grain - 1) / grain
+	ranges := basics.CeilDiv(count, grain)
 	l := &loop{count: count, grain: grain, body: body, failedAt: count}
 	l.pending.Add(ranges)
 	l.recruit(ctx, ranges-1)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/graph"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -92,7 +93,7 @@ func (s Spec) Over(in tensor.Shape, acrossChannels bool) (*Sliding, error) {
 		span, stride := (s.Sizes[i]-1)*s.Dilations[i]+1, s.Strides[i]
 		switch s.Padding {
 		case "SAME":
-			total := max(0, ((size+stride-1)/stride-1)*stride+span-size)
+			total := max(0, (basics.CeilDiv(size, stride)-1)*stride+span-size)
 			w.Low[i], w.High[i] = total/2, total-total/2
 		case "EXPLICIT":
 			w.Low[i], w.High[i] = s.Low[i], s.High[i]
