@@ -93,8 +93,13 @@ func (e *embeddedServer) InProcessConn() (net.Conn, error) { return e.current.Lo
 func (e *embeddedServer) url() string { return e.current.Load().ClientURL() }
 
 func (e *embeddedServer) shutDown() {
-	e.current.Load().Shutdown()
-	e.current.Load().WaitForShutdown()
+	current := e.current.Load()
+	if current.Addr() == nil {
+		// It would otherwise wait 50 ms for consumers in other processes to hear of it, and there are none.
+		_ = current.ShutdownJetStream()
+	}
+	current.Shutdown()
+	current.WaitForShutdown()
 }
 
 func (e *embeddedServer) close() {
