@@ -15,9 +15,9 @@ import (
 //	x₀w₀ + x₁w₁ = (x₀ + w₁)(x₁ + w₀) − x₀x₁ − w₀w₁
 //
 // That is one multiplication in place of two, since the last two terms, the excess, are added up once for
-// each row and each column. A result depends on no other row or column. It is as accurate as a plain sum
+// each row and each column. A sum takes in nothing from another row or column. It is as accurate as a plain one
 // while the excess is no larger than the true terms, so the rows are scaled to the size of the weights, and
-// whatever fails the tests in paired_guard.go is computed plainly.
+// a tile that fails the tests in paired_guard.go is computed plainly, which can change the last bits of all its rows.
 type paired struct {
 	// sweep has the tiles, and the code that computes them plainly.
 	*sweep
