@@ -15,6 +15,8 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/trestle-ml/trestle/pkg/build"
+	"github.com/trestle-ml/trestle/pkg/build/tf"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -108,6 +110,22 @@ func TestRunsTheExamples(t *testing.T) {
 	}
 	trestle(t, 0, "run", colours, orange, "--profile", "--jaeger=http://traces/").
 		says("GFLOP/S", "layer1/MatMul MatMul", "trace of the call: http://traces/trace/")
+}
+
+func TestACommandReadsWeightsFromALargeFile(t *testing.T) {
+	table := make([]int32, 1<<20)
+	for i := range table {
+		table[i] = int32(3 * i)
+	}
+	g := build.New()
+	tf.Gather(g, g.Const(tensor.Vector(table...)), g.Placeholder("at", tensor.Int32, nil), build.Name("found"))
+	encoded, err := g.GraphDef()
+	if err != nil {
+		t.Fatal(err)
+	}
+	model := file(t, "table.pb", string(encoded))
+	trestle(t, 0, "run", model, "--feed=at=[1, 500000, 1048575]").prints("[3,1500000,3145725]")
+	trestle(t, 0, "inspect", model).prints("found")
 }
 
 func TestInputsCombine(t *testing.T) {

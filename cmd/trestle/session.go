@@ -15,6 +15,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/stack"
 	"github.com/trestle-ml/trestle/pkg/status"
+	"github.com/trestle-ml/trestle/pkg/store"
 	"github.com/trestle-ml/trestle/pkg/wire"
 )
 
@@ -156,9 +157,17 @@ func (l *loadFlags) submit(ctx context.Context, load func(context.Context, clien
 	return load(ctx, options)
 }
 
+// lending lets a command's own services read large files where they are.
+func (s *session) lending(ctx context.Context) context.Context {
+	if s.stack == nil {
+		return ctx
+	}
+	return store.WithLending(ctx)
+}
+
 func (s *session) load(ctx context.Context, name, path string, flags *loadFlags) (*client.Model, error) {
 	model, err := flags.submit(ctx, func(ctx context.Context, options client.LoadOptions) (*client.Model, error) {
-		return s.Load(ctx, name, client.Path(path), options)
+		return s.Load(s.lending(ctx), name, client.Path(path), options)
 	})
 	if err == nil {
 		s.printTrace("load", model.TraceID)

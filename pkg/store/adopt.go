@@ -67,7 +67,10 @@ func (o *Object) reuse(ctx context.Context) (known *blobIndex, err error) {
 	if known, o.replaces, err = o.store.storedIndex(ctx, indexKey(o.Hash)); known == nil || known.Damaged || len(known.Sequences) == 0 {
 		return nil, err
 	}
-	if _, err = o.store.chunks.next(ctx, known.Object, known.Sequences[len(known.Sequences)-1]); errors.Is(err, errFileGone) {
+	if known.Offer == "" {
+		_, err = o.store.chunks.next(ctx, known.Object, known.Sequences[len(known.Sequences)-1])
+	}
+	if errors.Is(err, errFileGone) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

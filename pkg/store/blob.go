@@ -34,6 +34,8 @@ type blobIndex struct {
 	Ends      []int64  `msgpack:"ends"`
 	// Sums holds each chunk's CRC-32C, since the file's hash cannot check a range.
 	Sums []uint32 `msgpack:"sums"`
+	// Offer is set if the file is only lent, and says where to ask for its chunks. Their sequence numbers then just count them.
+	Offer string `msgpack:"offer,omitempty"`
 	// Damaged is set once a reader has found a chunk missing or wrong.
 	Damaged bool `msgpack:"damaged"`
 }
@@ -52,6 +54,10 @@ func (b *blobIndex) start(i int) int64 {
 }
 
 func (b *blobIndex) size() int64 { return b.start(len(b.Ends)) }
+
+func (b *blobIndex) matches(i int, chunk []byte) bool {
+	return int64(len(chunk)) == b.Ends[i]-b.start(i) && crc.Sum(chunk) == b.Sums[i]
+}
 
 // indexKind starts the key of each blob's index.
 const indexKind = "index-"
@@ -114,6 +120,7 @@ var errFileGone = status.Errorf(status.DataLoss, "a stored file of the model is 
 
 // chunkReader fetches single chunks of uploaded objects.
 type chunkReader struct {
+	conn   *bus.Conn
 	stream stream
 	recent recent[chunkID, []byte]
 	// fetching lets the readers of neighbouring weights share one request.
@@ -192,11 +199,18 @@ func (r *chunkReader) chunk(ctx context.Context, index *blobIndex, i int, shared
 }
 
 func (r *chunkReader) fetch(ctx context.Context, index *blobIndex, i int) ([]byte, error) {
+	if index.Offer != "" {
+		chunk, err := r.conn.Borrow(ctx, index.Offer, index.start(i))
+		if err == nil && !index.matches(i, chunk) {
+			return nil, errLentFileChanged
+		}
+		return chunk, err
+	}
 	message, err := r.next(ctx, index.Object, index.Sequences[i])
 	if err != nil {
 		return nil, err
 	}
-	if message.Sequence != index.Sequences[i] || int64(len(message.Data)) != index.Ends[i]-index.start(i) || crc.Sum(message.Data) != index.Sums[i] {
+	if message.Sequence != index.Sequences[i] || !index.matches(i, message.Data) {
 		return nil, errFileGone
 	}
 	return message.Data, nil

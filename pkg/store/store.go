@@ -144,7 +144,7 @@ func withoutJetStream(err error) error {
 func Open(ctx context.Context, conn *bus.Conn) (*Store, error) {
 	js := conn.JetStream
 	s := &Store{
-		conn: conn, chunks: &chunkReader{},
+		conn: conn, chunks: &chunkReader{conn: conn},
 		artefacts: shelf{conn: conn, prefix: artefactsPrefix}, cache: shelf{conn: conn, prefix: cachePrefix},
 	}
 	s.lookups = conn.Metrics.Timer("trestle.cache.duration", "Time to look for a stored plan or program.", telemetry.Labels{"kind", "result"})

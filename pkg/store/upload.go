@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"hash"
 	"io"
 	"math"
 
@@ -36,8 +37,7 @@ func metaSubject(name string) string {
 // Upload stores a file as an object with a new name, which it returns. It writes the Object Store's format
 // itself, because the library's Put sends without waiting, and a large file then piles up in the server's memory.
 func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err error) {
-	info := jetstream.ObjectInfo{Bucket: uploadsBucket, NUID: wire.NewToken()}
-	info.Name, info.Opts = info.NUID, &jetstream.ObjectMetaOptions{ChunkSize: uint32(s.conn.PartSize())}
+	info := s.newObject()
 	sent := &sender{conn: s.conn, chunkSize: int(info.Opts.ChunkSize), kept: s.chunks.handover.begin(), digest: sha256.New(), index: blobIndex{Object: info.NUID}}
 	defer func() {
 		if err != nil {
@@ -50,12 +50,23 @@ func (s *Store) Upload(ctx context.Context, file io.Reader) (name string, err er
 	if err := sent.send(ctx, file); err != nil {
 		return "", err
 	}
-	info.Size, info.Chunks, info.Digest = uint64(sent.index.size()), uint32(len(sent.index.Ends)), jetstream.GetObjectDigestValue(sent.digest)
+	return info.Name, s.announce(ctx, info, &sent.index, sent.digest)
+}
+
+func (s *Store) newObject() jetstream.ObjectInfo {
+	info := jetstream.ObjectInfo{Bucket: uploadsBucket, NUID: wire.NewToken()}
+	info.Name, info.Opts = info.NUID, &jetstream.ObjectMetaOptions{ChunkSize: uint32(s.conn.PartSize())}
+	return info
+}
+
+// announce stores the description by which an object is found.
+func (s *Store) announce(ctx context.Context, info jetstream.ObjectInfo, index *blobIndex, digest hash.Hash) (err error) {
+	info.Size, info.Chunks, info.Digest = uint64(index.size()), uint32(len(index.Ends)), jetstream.GetObjectDigestValue(digest)
 	meta := nats.NewMsg(metaSubject(info.Name))
 	if meta.Data, err = json.Marshal(info); err != nil {
-		return "", err
+		return err
 	}
-	return info.Name, bus.Do(ctx, func(ctx context.Context) error {
+	return bus.Do(ctx, func(ctx context.Context) error {
 		_, err := s.conn.JetStream.PublishMsg(ctx, meta)
 		return err
 	})
