@@ -62,7 +62,10 @@ func unpack(packed []value, threaded []*value) []value {
 
 // cases runs the arm that selector picks: by index, or for a bool the first if it is true. Each arm gives values of the given types.
 func (w *writer) cases(selector value, types []hlo.Type, threaded []*value, arms ...func() []value) []value {
-	types = slices.Concat(types, typesOf(pack(nil, threaded)))
+	if len(arms) == 1 {
+		return arms[0]()
+	}
+	arms, types = w.ownArms(selector, len(types), arms), slices.Concat(types, typesOf(pack(nil, threaded)))
 	if len(types) == 0 {
 		return nil
 	}
@@ -104,16 +107,6 @@ func (w *writer) unlessFailed(v *hlo.Value, work func() []value) []value {
 		func() []value { return basics.Map(types, w.zeros) })
 }
 
-// while writes a loop whose condition has no effects.
-func (w *writer) while(initial []value, condition func([]value) value, body func([]value) []value) []value {
-	if len(initial) == 0 {
-		return nil
-	}
-	types := typesOf(initial)
-	return w.generic("while", initial, "", types,
-		region{types, func(carried []value) []value { return []value{condition(carried)} }}, region{types, body})
-}
-
 func (w *writer) loop(v *hlo.Value, initial []value) []value {
 	threaded := w.threaded(v)
 	condition := func(carried []value) value { return w.block(v.Regions[0], carried)[0] }
@@ -137,11 +130,14 @@ func (w *writer) loop(v *hlo.Value, initial []value) []value {
 func (w *writer) loopWithEffects(initial []value, threaded []*value, condition func([]value) value, body func([]value) []value) []value {
 	return unpack(w.while(pack(initial, threaded),
 		func(packed []value) value {
-			more := condition(unpack(packed, threaded))
-			if threaded == nil {
-				return more
+			carried := unpack(packed, threaded)
+			if threaded == nil || w.sound.name == "" {
+				return condition(carried)
 			}
-			return w.andSound(more)
+			// The condition is asked once more after a check in the body has failed.
+			defer func(before bool) { w.mayHaveFailed = before }(w.mayHaveFailed)
+			w.mayHaveFailed = true
+			return w.andSound(condition(carried))
 		},
 		func(packed []value) []value { return pack(body(unpack(packed, threaded)), threaded) }), threaded)
 }

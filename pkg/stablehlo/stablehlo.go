@@ -8,6 +8,7 @@ package stablehlo
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/trestle-ml/trestle/internal/basics"
@@ -40,10 +41,10 @@ type Module struct {
 // another whose Params list the values that it uses from outside, though constants may be left out.
 func Export(block *hlo.Block, options Options) (module *Module, err error) {
 	defer status.Recover(&err)
-	w := &writer{options: options, values: map[*hlo.Value][]value{}, depth: 2}
+	w := &writer{options: options, values: map[*hlo.Value][]value{}, sources: map[string]source{}, depth: 2}
 	params := make([]value, len(block.Params))
 	for i, param := range block.Params {
-		params[i] = value{fmt.Sprintf("%%arg%d", i), w.stored(param.Type)}
+		params[i] = value{name: fmt.Sprintf("%%arg%d", i), Type: w.stored(param.Type)}
 	}
 	w.beginEffects(block)
 	results := w.block(block, params)
@@ -116,7 +117,11 @@ func (w *writer) instruction(v *hlo.Value) []value {
 	case hlo.Sort:
 		return w.sort(v, operands)
 	default:
-		return []value{w.compute(v, w.stored(v.Type), operands)}
+		result := w.compute(v, w.stored(v.Type), operands)
+		if !slices.ContainsFunc(operands, func(operand value) bool { return operand.name == result.name }) {
+			w.sources[result.name] = source{operands, v.Op == hlo.DynamicUpdateSlice || v.Op == hlo.Scatter}
+		}
+		return []value{result}
 	}
 }
 

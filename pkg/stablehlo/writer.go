@@ -15,6 +15,8 @@ import (
 type value struct {
 	name string
 	hlo.Type
+	// owner counts the values up to the one whose memory this may share, which is usually itself. It is 0 for main's parameters.
+	owner int
 }
 
 func (v value) declaration() string { return v.name + ": " + typeName(v.Type) }
@@ -30,6 +32,8 @@ type writer struct {
 	options Options
 	module  Module
 	values  map[*hlo.Value][]value
+	// sources has an entry for the name of each value that an instruction of one result computed.
+	sources map[string]source
 	effects
 
 	text              strings.Builder
@@ -55,7 +59,7 @@ func (w *writer) stored(t hlo.Type) hlo.Type {
 
 func (w *writer) fresh(t hlo.Type) value {
 	w.named++
-	return value{"%" + strconv.Itoa(w.named-1), t}
+	return value{"%" + strconv.Itoa(w.named-1), t, w.named}
 }
 
 func (w *writer) line(parts ...string) {
@@ -78,6 +82,15 @@ func (w *writer) emit(t hlo.Type, format string, args ...any) value {
 // call writes an operation whose short form is its operands, then attributes, then a function type.
 func (w *writer) call(op string, t hlo.Type, attributes string, operands ...value) value {
 	return w.emit(t, "stablehlo.%s %s%s : (%s) -> %s", op, nameList(operands), attributes, typeList(operands), typeName(t))
+}
+
+// view is call for an operation on which XLA may spend no memory.
+func (w *writer) view(op string, t hlo.Type, attributes string, x value) value {
+	result := w.call(op, t, attributes, x)
+	if t.Bytes() == x.Bytes() {
+		result.owner = x.owner
+	}
+	return result
 }
 
 // region is a block inside an operation.

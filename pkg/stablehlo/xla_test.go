@@ -35,6 +35,7 @@ func TestXLAAgreesWithTheEvaluator(t *testing.T) {
 	}{
 		{"elementwise", testElementwise}, {"conversions", testConversions}, {"constants", testConstants}, {"orders", testOrders},
 		{"halves", testHalves}, {"windows", testWindows}, {"structural", testStructural}, {"control", testControl}, {"checks", testChecks}, {"names", testNames},
+		{"twins", testTwins}, {"shifts", testShifts}, {"indices", testIndices}, {"conditions", testConditions},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, xla) })
 	}
@@ -307,6 +308,28 @@ func testChecks(t *testing.T, xla *xlatest.XLA) {
 			b.Constant(tensor.Scalar("text")), x.Reverse(0), x.SliceAxis(0, 0, 6).Reshape(2, 3), x.SliceAxis(0, 0, 0), x.SliceAxis(0, 4, 5).Reshape())
 		agree(t, xla, must(b.Finish()), values, tensor.Scalar(false))
 	}
+}
+
+// testConditions has a loop in a condition that would never end on what a body leaves when its check fails.
+func testConditions(t *testing.T, xla *xlatest.XLA) {
+	m := must(hlo.Parse(`(%n: int32[]) {
+		%zero = constant() literal=int32[]{0}
+		%one = constant() literal=int32[]{1}
+		%loop = while(%n) (%c: int32[]) {
+			%halving = while(%c) (%d: int32[]) { %left = compare(%d, %zero) direction=ne return %left } (%j: int32[]) { %half = shift_right(%j, %one) return %half }
+			%nothing = result(%halving) index=0
+			%more = compare(%c, %nothing) direction=ge
+			return %more
+		} (%i: int32[]) {
+			%ok = compare(%i, %zero) direction=gt
+			%k = check(%ok, %i) text="nothing comes before {}"
+			%next = subtract(%i, %one)
+			return %next
+		}
+		%last = result(%loop) index=0
+		return %last
+	}`))
+	agree(t, xla, m, tensor.Scalar[int32](3))
 }
 
 func testNames(t *testing.T, xla *xlatest.XLA) {

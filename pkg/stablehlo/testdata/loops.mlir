@@ -109,7 +109,7 @@ module @"loops" {
         %112 = stablehlo.and %106, %102 : tensor<i1> loc("loop")
         stablehlo.return %101, %112, %111, %104 : tensor<i32>, tensor<i1>, tensor<2xi64>, !stablehlo.token
       }) : (tensor<i32>, tensor<i1>, tensor<2xi64>, !stablehlo.token) -> (tensor<i32>, tensor<i1>, tensor<2xi64>, !stablehlo.token) loc("loop")
-      stablehlo.return %90, %91, %92, %93 : tensor<i32>, tensor<i1>, tensor<2xi64>, !stablehlo.token
+      stablehlo.return %40, %91, %92, %43 : tensor<i32>, tensor<i1>, tensor<2xi64>, !stablehlo.token
     }, {
       %113 = stablehlo.constant dense<0> : tensor<i32> loc("loop")
       stablehlo.return %113, %41, %42, %43 : tensor<i32>, tensor<i1>, tensor<2xi64>, !stablehlo.token
