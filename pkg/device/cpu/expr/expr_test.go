@@ -10,7 +10,7 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/jit/jittest"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/kernel/kerneltest"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -56,17 +56,7 @@ func run(t *testing.T, v *hlo.Value, operands []*tensor.Tensor, registers int) *
 			a.Advance(pointers[i], strands*width*buffer.DType().Size())
 		}
 	})
-	code, err := a.Finish()
-	if err != nil {
-		t.Fatal(err)
-	}
-	var library jit.Library
-	defer library.Close()
-	f := library.Add(code)
-	if err := library.Seal(); err != nil {
-		t.Fatal(err)
-	}
-	f.Call(unsafe.Pointer(&addresses[0]))
+	jittest.Call(t, a, unsafe.Pointer(&addresses[0]))
 	runtime.KeepAlive(buffers)
 	return result
 }

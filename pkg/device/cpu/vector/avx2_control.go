@@ -17,7 +17,7 @@ var AVX2 = &ISA{
 	Name: "avx2", Lanes: avx2Lanes, Vecs: 16, Chains: 8, regs: 0xffff &^ (1 << x86.RSP), args: rdi,
 	newMachine: func(a *Asm) Machine {
 		m := &avx2{asm: a}
-		m.pool = m.Assembler.NewLabel()
+		m.pool = m.NewLabel()
 		return m
 	},
 }
@@ -35,7 +35,7 @@ func (isa *ISA) HasSpareAdders() bool {
 type avx2 struct {
 	x86.Assembler
 	asm  *Asm
-	pool x86.Label
+	pool Label
 }
 
 func (m *avx2) Lanes() int { return avx2Lanes }
@@ -48,8 +48,8 @@ func (m *avx2) Frame(offset int) Mem {
 func (m *avx2) finish(pool []byte) ([]byte, error) {
 	m.Emit(x86.RET)
 	m.Align(64)
-	m.Assembler.Bind(m.pool)
-	m.Data(pool)
+	m.Bind(m.pool)
+	m.Data(pool...)
 	return m.Finish()
 }
 
@@ -127,24 +127,20 @@ func (m *avx2) Int(op IntOp, dst Reg, src Integer) {
 	})
 }
 
-func (m *avx2) NewLabel() Label { return Label(m.Assembler.NewLabel()) }
-
-func (m *avx2) Bind(label Label) { m.Assembler.Bind(x86.Label(label)) }
-
 func (m *avx2) AlignLoop() { m.Align(32) }
 
-func (m *avx2) Jump(to Label) { m.Emit(x86.JMP, x86.To(x86.Label(to))) }
+func (m *avx2) Jump(to Label) { m.Emit(x86.JMP, x86.To(to)) }
 
 var avx2Jumps = [...]*x86.Op{EQ: x86.JE, NE: x86.JNE, LT: x86.JL, LE: x86.JLE, GT: x86.JG, GE: x86.JGE}
 
 func (m *avx2) JumpIf(x Reg, cond Cond, y Integer, to Label) {
 	m.withInteger(y, true, func(y x86.Operand) { m.Emit(x86.CMP, r(x), y) })
-	m.Emit(avx2Jumps[cond], x86.To(x86.Label(to)))
+	m.Emit(avx2Jumps[cond], x86.To(to))
 }
 
 func (m *avx2) CountDown(counter Reg, to Label) {
 	m.Emit(x86.SUB, r(counter), x86.Imm(1))
-	m.Emit(x86.JG, x86.To(x86.Label(to)))
+	m.Emit(x86.JG, x86.To(to))
 }
 
 func (m *avx2) Prefetch(cache Cache, line Mem) {

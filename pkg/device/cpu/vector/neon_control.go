@@ -69,7 +69,7 @@ func (m *neon) finish(pool []byte) ([]byte, error) {
 	m.Jump(m.start)
 	m.code.Align(64)
 	m.code.Bind(constants)
-	m.code.Data(pool)
+	m.code.Data(pool...)
 	return m.code.Finish()
 }
 
@@ -185,18 +185,18 @@ func (m *neon) Int(op IntOp, dst Reg, src Integer) {
 	}
 }
 
-func (m *neon) NewLabel() Label { return Label(m.code.NewLabel()) }
+func (m *neon) NewLabel() Label { return m.code.NewLabel() }
 
 func (m *neon) Bind(label Label) {
 	m.addressing = addressing{}
-	m.code.Bind(arm64.Label(label))
+	m.code.Bind(label)
 }
 
 func (m *neon) AlignLoop() { m.code.Align(32) }
 
 func (m *neon) branch(op *arm64.Op, to Label) {
 	m.latest = [len(m.latest)]transfer{}
-	m.code.EmitTo(arm64.Label(to), op)
+	m.code.EmitTo(to, op)
 }
 
 func (m *neon) Jump(to Label) { m.branch(arm64.B, to) }

@@ -9,6 +9,8 @@
 // This package is internal to Trestle and may change in any release.
 package vector
 
+import "github.com/trestle-ml/trestle/pkg/device/cpu/assembly"
+
 // SpareVecs is the most vector registers that one instruction borrows.
 const SpareVecs = 2
 
@@ -28,7 +30,7 @@ type Lane struct {
 type Imm int
 
 // Label names a place in the code.
-type Label int32
+type Label = assembly.Label
 
 // Mem is a place in memory. It need not be aligned.
 type Mem struct {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/x448/float16"
 
-	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/jit/jittest"
 )
 
 // run executes what emit generates, with args as its argument.
@@ -19,17 +19,7 @@ func run[T any](t *testing.T, args *T, emit func(a *Asm)) {
 	t.Helper()
 	a := Host().New()
 	emit(a)
-	code, err := a.Finish()
-	if err != nil {
-		t.Fatal(err)
-	}
-	var library jit.Library
-	defer library.Close()
-	f := library.Add(code)
-	if err := library.Seal(); err != nil {
-		t.Fatal(err)
-	}
-	f.Call(unsafe.Pointer(args))
+	jittest.Call(t, a, unsafe.Pointer(args))
 }
 
 // The tests' memory is laid out for the widest vectors, of which the host's take the first lanes.

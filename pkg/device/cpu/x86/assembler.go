@@ -6,44 +6,21 @@ package x86
 
 import (
 	"encoding/binary"
-	"fmt"
-)
 
-// Label names a place in the code. The zero Label names none.
-type Label int32
+	"github.com/trestle-ml/trestle/pkg/device/cpu/assembly"
+)
 
 // Assembler collects instructions. It keeps the first error for Finish to report.
 type Assembler struct {
-	code   []byte
-	places []int // where each label is bound, or -1
+	assembly.Buffer
 	fixups []fixup
-	err    error
 }
 
 // fixup is a 32-bit distance from the end of an instruction to a label.
 type fixup struct {
 	at, end int
-	label   Label
+	label   assembly.Label
 }
-
-// Fail records an error, unless there is one already.
-func (a *Assembler) Fail(format string, args ...any) {
-	if a.err == nil {
-		a.err = fmt.Errorf(format, args...)
-	}
-}
-
-// NewLabel returns a label that is not bound yet.
-func (a *Assembler) NewLabel() Label {
-	a.places = append(a.places, -1)
-	return Label(len(a.places))
-}
-
-// Bind makes a label name the next instruction.
-func (a *Assembler) Bind(label Label) { a.places[label-1] = len(a.code) }
-
-// Data appends raw bytes.
-func (a *Assembler) Data(data []byte) { a.code = append(a.code, data...) }
 
 // nops holds the recommended no-op of each length from one byte up.
 var nops = [...]string{
@@ -53,8 +30,8 @@ var nops = [...]string{
 
 // Align pads with no-ops up to a multiple of size bytes.
 func (a *Assembler) Align(size int) {
-	for len(a.code)%size != 0 {
-		a.code = append(a.code, nops[min(size-len(a.code)%size, len(nops))-1]...)
+	for a.Len()%size != 0 {
+		a.Code = append(a.Code, nops[min(size-a.Len()%size, len(nops))-1]...)
 	}
 }
 
@@ -72,16 +49,9 @@ func (a *Assembler) Emit(op *Op, operands ...Operand) {
 // Finish resolves the labels and returns the code.
 func (a *Assembler) Finish() ([]byte, error) {
 	for _, f := range a.fixups {
-		place := a.places[f.label-1]
-		if place < 0 {
-			a.Fail("label %d is used but never bound", f.label)
-		}
-		field := a.code[f.at:]
-		binary.LittleEndian.PutUint32(field, binary.LittleEndian.Uint32(field)+uint32(place-f.end))
+		field := a.Code[f.at:]
+		binary.LittleEndian.PutUint32(field, binary.LittleEndian.Uint32(field)+uint32(a.Place(f.label)-f.end))
 	}
 	a.fixups = nil
-	if a.err != nil {
-		return nil, a.err
-	}
-	return a.code, nil
+	return a.Result()
 }

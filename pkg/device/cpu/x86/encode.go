@@ -81,24 +81,24 @@ func (f *form) sort(operands []Operand) fields {
 func (a *Assembler) encode(f *form, operands []Operand) {
 	sorted, pending := f.sort(operands), len(a.fixups)
 	a.prefixes(f, &sorted)
-	a.code = append(a.code, f.opcode|sorted.inOpcode&7)
+	a.Data(f.opcode | sorted.inOpcode&7)
 	if sorted.rm.kind != 0 {
 		a.modRM(sorted.reg&7, sorted.rm)
 	}
 	for i, operand := range operands {
 		switch f.layout[i] {
 		case 'u', 'b':
-			a.code = append(a.code, byte(operand.value))
+			a.Data(byte(operand.value))
 		case 's':
-			a.code = append(a.code, operand.number<<4)
+			a.Data(operand.number << 4)
 		case 'i', 'j':
 			a.word(operand)
 		case 'q':
-			a.code = binary.LittleEndian.AppendUint64(a.code, uint64(operand.value))
+			a.Code = binary.LittleEndian.AppendUint64(a.Code, uint64(operand.value))
 		}
 	}
 	if pending < len(a.fixups) {
-		a.fixups[pending].end = len(a.code)
+		a.fixups[pending].end = a.Len()
 	}
 }
 
@@ -117,30 +117,30 @@ func (a *Assembler) prefixes(f *form, sorted *fields) {
 	}
 	if !f.vex {
 		if rex := bit(f.wide)<<3 | high; rex != 0 {
-			a.code = append(a.code, 0x40|rex)
+			a.Data(0x40 | rex)
 		}
 		if f.escape == escape0F {
-			a.code = append(a.code, 0x0f)
+			a.Data(0x0f)
 		}
 		return
 	}
 	last := ^sorted.vvvv&15<<3 | bit(sorted.long)<<2 | f.prefix
 	if high&3 == 0 && !f.wide && f.escape == escape0F {
-		a.code = append(a.code, 0xc5, ^high&4<<5|last)
+		a.Data(0xc5, ^high&4<<5|last)
 		return
 	}
-	a.code = append(a.code, 0xc4, ^high<<5|f.escape, bit(f.wide)<<7|last)
+	a.Data(0xc4, ^high<<5|f.escape, bit(f.wide)<<7|last)
 }
 
 func (a *Assembler) modRM(reg uint8, rm Operand) {
 	const needsSIB, needsOffset = 4, 5 // bases whose plain encodings mean something else
 	base := rm.number & 7
 	if rm.isRegister() {
-		a.code = append(a.code, 3<<6|reg<<3|base)
+		a.Data(3<<6 | reg<<3 | base)
 		return
 	}
 	if rm.label != 0 {
-		a.code = append(a.code, reg<<3|needsOffset)
+		a.Data(reg<<3 | needsOffset)
 		a.word(rm)
 		return
 	}
@@ -150,15 +150,15 @@ func (a *Assembler) modRM(reg uint8, rm Operand) {
 	}
 	switch {
 	case rm.scale != 0:
-		a.code = append(a.code, mode<<6|reg<<3|needsSIB, uint8(bits.TrailingZeros8(rm.scale))<<6|rm.index&7<<3|base)
+		a.Data(mode<<6|reg<<3|needsSIB, uint8(bits.TrailingZeros8(rm.scale))<<6|rm.index&7<<3|base)
 	case base == needsSIB:
-		a.code = append(a.code, mode<<6|reg<<3|needsSIB, needsSIB<<3|base)
+		a.Data(mode<<6|reg<<3|needsSIB, needsSIB<<3|base)
 	default:
-		a.code = append(a.code, mode<<6|reg<<3|base)
+		a.Data(mode<<6 | reg<<3 | base)
 	}
 	switch mode {
 	case 1:
-		a.code = append(a.code, byte(rm.value))
+		a.Data(byte(rm.value))
 	case 2:
 		a.word(rm)
 	}
@@ -167,7 +167,7 @@ func (a *Assembler) modRM(reg uint8, rm Operand) {
 // word appends an operand's value in 32 bits, to which Finish adds the distance to its label, if it has one.
 func (a *Assembler) word(operand Operand) {
 	if operand.label != 0 {
-		a.fixups = append(a.fixups, fixup{at: len(a.code), label: operand.label})
+		a.fixups = append(a.fixups, fixup{at: a.Len(), label: operand.label})
 	}
-	a.code = binary.LittleEndian.AppendUint32(a.code, uint32(operand.value))
+	a.Code = binary.LittleEndian.AppendUint32(a.Code, uint32(operand.value))
 }

@@ -1,5 +1,7 @@
 package x86
 
+import "github.com/trestle-ml/trestle/pkg/device/cpu/assembly"
+
 type kind uint8
 
 const (
@@ -20,7 +22,7 @@ type Operand struct {
 	// number is the register, or the base of an address.
 	number, index, scale uint8
 	// label makes an address relative to a place in the code.
-	label Label
+	label assembly.Label
 	value int64
 }
 
@@ -37,7 +39,7 @@ func Y(number uint8) Operand { return Operand{kind: ymm, number: number} }
 func Imm(value int) Operand { return Operand{kind: immediate, value: int64(value)} }
 
 // To returns the target of a jump.
-func To(label Label) Operand { return Operand{kind: target, label: label} }
+func To(label assembly.Label) Operand { return Operand{kind: target, label: label} }
 
 // Address returns the memory at base + index*scale + offset. The scale is 1, 2, 4 or 8, or 0 for no
 // index. In a gather, the index is a vector register.
@@ -46,7 +48,7 @@ func Address(base, index, scale uint8, offset int) Operand {
 }
 
 // Near returns the memory offset bytes after a label.
-func Near(label Label, offset int) Operand {
+func Near(label assembly.Label, offset int) Operand {
 	return Operand{kind: memory, label: label, value: int64(offset)}
 }
 
