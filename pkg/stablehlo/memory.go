@@ -99,11 +99,20 @@ func (w *writer) readsAnotherView(update, x value) bool {
 	return isFound
 }
 
-// source is the instruction that computed a value.
+// source is what a value is computed from.
 type source struct {
 	operands []value
 	// updates is set if it changes its first operand in place, which XLA takes care of.
 	updates bool
+}
+
+// relate makes the first of an operation's results of each type the source of the others, since XLA may find them to be one.
+func (w *writer) relate(results []value) {
+	for i, result := range results {
+		if first := slices.IndexFunc(results[:i], func(other value) bool { return other.Equal(result.Type) }); first >= 0 {
+			w.sources[result.name] = source{operands: []value{results[first]}}
+		}
+	}
 }
 
 // trace goes back from v to each operand that follow picks, and on from there.

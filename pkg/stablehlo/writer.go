@@ -32,7 +32,7 @@ type writer struct {
 	options Options
 	module  Module
 	values  map[*hlo.Value][]value
-	// sources has an entry for the name of each value that an instruction of one result computed.
+	// sources has an entry for the name of each value that is known to come from others.
 	sources map[string]source
 	effects
 
@@ -102,6 +102,7 @@ type region struct {
 // generic writes an operation in MLIR's generic form, which serves for any attributes, regions and results.
 func (w *writer) generic(op string, operands []value, attributes string, types []hlo.Type, regions ...region) []value {
 	results := basics.Map(types, w.fresh)
+	w.relate(results)
 	head := fmt.Sprintf(`%s = "stablehlo.%s"(%s)`, nameList(results), op, nameList(operands))
 	for i, r := range regions {
 		if i == 0 {
