@@ -13,6 +13,9 @@ import (
 // DefaultTensorBytes is far above real tensors, and low enough that a hostile shape is refused before it is allocated.
 const DefaultTensorBytes = 8 << 30
 
+// PreparedPerWeight is how much a program's prepare section may make for each byte of weights, beside a call's own allowance.
+const PreparedPerWeight = 16
+
 // tensorBytes belongs to the whole process, because shapes are checked wherever a tensor is read or made.
 var tensorBytes atomic.Int64
 

@@ -5,9 +5,6 @@ import (
 	"github.com/trestle-ml/trestle/pkg/hlo"
 )
 
-// preparedPerWeight is how much the prepare section may make for each byte of weights, beside a call's own allowance.
-const preparedPerWeight = 16
-
 // checkMemory refuses a program whose calls, or whose preparation, would pass the limit.
 func (e *executable) checkMemory() error {
 	allowed := e.device.maxCallBytes
@@ -19,7 +16,7 @@ func (e *executable) checkMemory() error {
 	for v, r := range e.recipes {
 		switch {
 		case v.Op == hlo.Parameter:
-			prepared -= preparedPerWeight * v.Bytes()
+			prepared -= limit.PreparedPerWeight * v.Bytes()
 		case r.kernel != nil:
 			call = max(call, r.kernel.SharedScratch+r.kernel.WorkerScratch*e.device.pool.Threads())
 			for _, t := range v.ResultTypes() {

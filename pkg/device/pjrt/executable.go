@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/hlo"
@@ -25,6 +26,7 @@ type executable struct {
 	preparation *module
 	bindings    *device.Bindings[*binding]
 	background  sync.WaitGroup
+	closed      atomic.Bool
 }
 
 // Load cuts a program into modules and starts to compile them. A call waits for that, and reports any failure.
@@ -132,8 +134,11 @@ func (e *executable) Run(ctx context.Context, call device.Call) ([]*tensor.Tenso
 	return results, err
 }
 
-// Close does not wait for what calls have abandoned, but frees the code after it.
+// Close does not wait for what calls have abandoned, but frees the code after it. Compilations that have yet to start never do.
 func (e *executable) Close() error {
+	if e.closed.Swap(true) {
+		return nil
+	}
 	e.bindings.Close()
 	e.device.background.Go(func() {
 		e.background.Wait()

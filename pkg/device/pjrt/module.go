@@ -45,14 +45,18 @@ func (e *executable) startCompiling(m *module) *compilation {
 			defer close(c.ended)
 			e.device.compilations <- struct{}{}
 			defer func() { <-e.device.compilations }()
-			c.err = e.device.compile(c, m.block)
+			c.err = e.compile(c, m)
 		})
 	}
 	return m.latest
 }
 
-func (d *Device) compile(c *compilation, block *hlo.Block) (err error) {
-	if c.Module, err = stablehlo.Export(block, stablehlo.Options{Relaxed: d.config.AllowTF32}); err != nil {
+func (e *executable) compile(c *compilation, m *module) (err error) {
+	d := e.device
+	if e.closed.Load() {
+		return status.From(context.Canceled)
+	}
+	if c.Module, err = stablehlo.Export(m.block, stablehlo.Options{Relaxed: d.config.AllowTF32}); err != nil {
 		return err
 	}
 	c.executable, err = withRoom(&d.memory, func() (capi.Executable, error) { return d.client.Compile(c.Text) })
@@ -61,11 +65,21 @@ func (d *Device) compile(c *compilation, block *hlo.Block) (err error) {
 		return refusal(err)
 	}
 	d.loaded.Store(c.executable, true)
-	if allowed := d.config.MaxCallBytes; allowed > 0 && d.client.WorkingBytes(c.executable) > allowed {
+	if allowed := d.config.MaxCallBytes; allowed > 0 && d.client.WorkingBytes(c.executable)-e.uncounted(m) > allowed {
 		d.unload(c.executable)
 		return limit.CallMemory(allowed)
 	}
 	return nil
+}
+
+// uncounted returns the memory that a module may use beside a call's allowance.
+func (e *executable) uncounted(m *module) (bytes int) {
+	if m == e.preparation {
+		for _, weight := range m.block.Params {
+			bytes += limit.PreparedPerWeight * weight.Bytes()
+		}
+	}
+	return bytes
 }
 
 // refusal words a plug-in's failure on a verified program, which is no fault of the model or the call unless memory ran out.

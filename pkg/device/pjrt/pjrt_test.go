@@ -254,4 +254,35 @@ func TestWhatCannotRunGetsAClearError(t *testing.T) {
 	}
 }
 
+func TestPreparedWeightsAreNotACallsMemory(t *testing.T) {
+	const text = `(%w: float32[1024,512], %x: float32[1,1024]) {
+		%prepared = tanh(%w)
+		%y = dot_general(%x, %prepared) dot={left_contract=[1] right_contract=[0]}
+		return %y
+	}`
+	e := load(t, newDevice(t, Config{MaxCallBytes: 1 << 20}), text, 0)
+	args := kerneltest.RandomFor(rand.New(rand.NewPCG(1, 1)), e.program.Module.Main.Params)
+	got, err := e.Run(t.Context(), device.Call{Args: []device.Argument{weightOf("w", args[0]), {Value: args[1]}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	agree(t, got, must(evaluate(t, text, args...)), 1e-2)
+}
+
+func TestAClosedProgramIsNotCompiled(t *testing.T) {
+	d := newDevice(t, Config{})
+	for range cap(d.compilations) {
+		d.compilations <- struct{}{}
+	}
+	e := load(t, d, layer(1))
+	queued := e.startCompiling(e.modules[0])
+	must(0, e.Close())
+	for range cap(d.compilations) {
+		<-d.compilations
+	}
+	if <-queued.ended; queued.Module != nil {
+		t.Error("a module that was waiting its turn was compiled for nobody")
+	}
+}
+
 func second[T any](_ T, err error) error { return err }
