@@ -33,15 +33,15 @@ type Config struct {
 // Session is a loaded model, with the services' work done by direct calls.
 type Session struct {
 	graph.Blobs
+	cluster.Shelf
 	Config
 	// Refusals lists what the lowerer has refused so far.
 	Refusals []op.Refusal
 
-	graph     *graph.Graph
-	runtime   *interp.Runtime
-	model     *interp.Model
-	fragments sync.Map
-	mu        sync.Mutex
+	graph   *graph.Graph
+	runtime *interp.Runtime
+	model   *interp.Model
+	mu      sync.Mutex
 }
 
 // Open loads a graph and runs its init calls.
@@ -116,7 +116,7 @@ func (s *Session) Prepare(ctx context.Context, step *Step, feeds map[string]*ten
 	if p.Result, err = cluster.Build(ctx, s.graph, call, s.Cluster); err != nil {
 		return nil, err
 	}
-	plan, err := s.store(p.Result)
+	plan, err := recoded(s.Keep(p.Result, nil))
 	if err != nil {
 		return nil, err
 	}
@@ -199,20 +199,6 @@ func recoded[T any](value T, err error) (decoded T, _ error) {
 	return decoded, err
 }
 
-func (s *Session) store(result *cluster.Result) (*graph.Plan, error) {
-	for i, encoded := range result.Fragments {
-		s.fragments.Store(result.Plan.Fragments[i].Key, encoded)
-	}
-	return recoded(result.Plan, nil)
-}
-
-// Fragment is part of interp.Pipeline.
-func (s *Session) Fragment(_ context.Context, key string) (*graph.Fragment, error) {
-	encoded, _ := s.fragments.Load(key)
-	fragment := &graph.Fragment{}
-	return fragment, codec.Unmarshal(encoded.([]byte), fragment)
-}
-
 // Lower is part of interp.Pipeline.
 func (s *Session) Lower(ctx context.Context, _ int, key string, spec *graph.Spec) (*lower.Outcome, error) {
 	fragment, err := s.Fragment(ctx, key)
@@ -227,15 +213,7 @@ func (s *Session) Split(ctx context.Context, _ int, key string, refusal *op.Refu
 	s.mu.Lock()
 	s.Refusals = append(s.Refusals, *refusal)
 	s.mu.Unlock()
-	fragment, err := s.Fragment(ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	result, err := cluster.Split(ctx, fragment, refusal)
-	if err != nil {
-		return nil, err
-	}
-	return s.store(result)
+	return recoded(s.Shelf.Split(ctx, key, refusal))
 }
 
 // Compute is interp.Hosts.

@@ -30,6 +30,14 @@ func (p *pass) wantedOutputs(n *Node) (outputs []Value) {
 	return outputs
 }
 
+// incoming returns the gradients of a node's outputs, and claims those that the values which it captures have so far.
+func (p *pass) incoming(outputs, captured []Value) (dys, sums []Value, err error) {
+	if dys, err = p.each(outputs, p.total); err == nil {
+		sums, err = p.each(captured, p.claim)
+	}
+	return dys, sums, err
+}
+
 // through differentiates one region of a node, given the gradients of the node's outputs and those that
 // the captured values have so far, and appends the gradients of sought to the results of into.
 func (p *pass) through(from, into *Region, outputs, dys, captured, sums, sought []Value) error {
@@ -53,11 +61,7 @@ func (p *pass) through(from, into *Region, outputs, dys, captured, sums, sought 
 // branches differentiates an If, a Case or a Call by another of the same kind.
 func (p *pass) branches(n *Node) error {
 	outputs, captured := p.wantedOutputs(n), p.wantedCaptures(n)
-	dys, err := p.each(outputs, p.total)
-	if err != nil {
-		return err
-	}
-	sums, err := p.each(captured, p.claim)
+	dys, sums, err := p.incoming(outputs, captured)
 	if err != nil {
 		return err
 	}
@@ -103,11 +107,7 @@ func export(n *Node, v Value) Value {
 // loop differentiates a While by another that goes through its trips from last to first.
 func (p *pass) loop(n *Node) error {
 	outputs, captured, body := p.wantedOutputs(n), p.wantedCaptures(n), n.Regions[1]
-	dys, err := p.each(outputs, p.total)
-	if err != nil {
-		return err
-	}
-	sums, err := p.each(captured, p.claim)
+	dys, sums, err := p.incoming(outputs, captured)
 	if err != nil {
 		return err
 	}

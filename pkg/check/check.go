@@ -14,7 +14,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/trestle-ml/trestle/internal/codec"
 	"github.com/trestle-ml/trestle/pkg/cluster"
 	"github.com/trestle-ml/trestle/pkg/device"
 	"github.com/trestle-ml/trestle/pkg/graph"
@@ -66,7 +65,7 @@ func Run(ctx context.Context, g *graph.Graph, blobs graph.Blobs, call *graph.Sig
 	model := runtime.NewModel(g.Assets)
 	defer model.Close()
 	run := func(call *graph.Signature, feeds []*tensor.Tensor) error {
-		plan, err := c.keep(cluster.Build(ctx, g, call, config.Cluster))
+		plan, err := c.Keep(cluster.Build(ctx, g, call, config.Cluster))
 		if err != nil {
 			return err
 		}
@@ -94,10 +93,11 @@ func Run(ctx context.Context, g *graph.Graph, blobs graph.Blobs, call *graph.Sig
 type checker struct {
 	graph.Blobs
 	Config
-	// fragments holds encodings by their keys, and sources a *source for each *hlo.Program.
-	fragments, sources sync.Map
-	nodes, launched    tally
-	first              atomic.Pointer[Difference]
+	cluster.Shelf
+	// sources holds a *source for each *hlo.Program.
+	sources         sync.Map
+	nodes, launched tally
+	first           atomic.Pointer[Difference]
 }
 
 // tally is a set of names that is safe for concurrent use.
@@ -131,22 +131,6 @@ func (c *checker) record(err error) error {
 	return err
 }
 
-func (c *checker) keep(result *cluster.Result, err error) (*graph.Plan, error) {
-	if err != nil {
-		return nil, err
-	}
-	for i, encoded := range result.Fragments {
-		c.fragments.Store(result.Plan.Fragments[i].Key, encoded)
-	}
-	return result.Plan, nil
-}
-
-func (c *checker) Fragment(_ context.Context, key string) (*graph.Fragment, error) {
-	encoded, _ := c.fragments.Load(key)
-	fragment := &graph.Fragment{}
-	return fragment, codec.Unmarshal(encoded.([]byte), fragment)
-}
-
 func (c *checker) Lower(ctx context.Context, _ int, key string, spec *graph.Spec) (*lower.Outcome, error) {
 	fragment, err := c.Fragment(ctx, key)
 	if err != nil {
@@ -160,9 +144,5 @@ func (c *checker) Lower(ctx context.Context, _ int, key string, spec *graph.Spec
 }
 
 func (c *checker) Split(ctx context.Context, _ int, key string, refusal *op.Refusal) (*graph.Plan, error) {
-	fragment, err := c.Fragment(ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	return c.keep(cluster.Split(ctx, fragment, refusal))
+	return c.Shelf.Split(ctx, key, refusal)
 }
