@@ -11,6 +11,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/jpeg"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/png"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -42,7 +43,7 @@ var formats = map[string]struct {
 	read  func(k *op.Call, file []byte, channels int) (*tensor.Tensor, error)
 }{
 	"JPEG": {"\xff\xd8\xff", readJPEG},
-	"PNG":  {"\x89PNG\r\n\x1a\n", readPNG},
+	"PNG":  {png.Magic, readPNG},
 	"GIF":  {"GIF8", readGIF},
 	"BMP":  {"BM", readBMP},
 }
@@ -152,6 +153,26 @@ func jpegShape(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	height, width, channels, err := jpeg.Shape([]byte(dense.Text(k.In[0])))
 	return []*tensor.Tensor{dense.Ints(k.OutTypes[0], []int{height, width, channels})}, err
+}
+
+func readPNG(k *op.Call, contents []byte, channels int) (*tensor.Tensor, error) {
+	file, err := png.Parse(contents)
+	if err != nil {
+		return nil, err
+	}
+	dtype, channels := tensor.Uint16, cmp.Or(channels, file.Channels())
+	if k.OutTypes[0] == tensor.Uint8 {
+		dtype = tensor.Uint8
+	}
+	result, err := newImage(dtype, file.Height, file.Width, channels)
+	switch {
+	case err != nil:
+		return nil, err
+	case dtype == tensor.Uint8:
+		return result, png.Decode(k.Context, file, tensor.Data[uint8](result), channels)
+	default:
+		return result, png.Decode(k.Context, file, tensor.Data[uint16](result), channels)
+	}
 }
 
 // readGIF draws each frame over the one before, starting from black. Like TensorFlow it ignores disposal.

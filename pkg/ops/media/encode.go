@@ -5,6 +5,7 @@ import (
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/jpeg"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/png"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -56,7 +57,7 @@ func encodePNG(k *op.Call) ([]*tensor.Tensor, error) {
 	}
 	files := make([]string, shape[:outer].Size())
 	for i := range files {
-		file, err := writePNG(k.In[0].View(i*shape[outer:].Size(), shape[outer:]), k.Int("compression"))
+		file, err := png.Encode(k.In[0].View(i*shape[outer:].Size(), shape[outer:]), k.Int("compression"))
 		if err := cmp.Or(err, k.Context.Err()); err != nil {
 			return nil, err
 		}
