@@ -2,8 +2,8 @@ package linalg
 
 import (
 	"cmp"
-	"slices"
 
+	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/ops/op"
@@ -90,42 +90,51 @@ func solveEach[T scalar](k *op.Call, p problem, solve solver[T]) ([]*tensor.Tens
 			count = batch.Size()
 		}
 	}
-	operands := batchOperands[T](k.In[:p.operands], batch)
-	const itemCycles, elementCycles = 1024, 32
-	err = parallel.For(k.Context, count, itemCycles+elementCycles*k.In[0].Len()/max(count, 1), func(start, end int) error {
+	sources := make([][]int, p.operands)
+	for i, shape := range inputs {
+		sources[i], _ = dense.Sources(shape[:len(shape)-2], batch) // it is known to broadcast
+	}
+	const itemCycles, elementCycles = 512, 32
+	return outputs, parallel.For(k.Context, count, itemCycles+elementCycles*k.In[0].Len()/max(count, 1), func(start, end int) error {
+		operands := make([]matrix[T], p.operands)
 		for item := start; item < end; item++ {
-			results, err := solve(k, operands(item))
+			for i, input := range k.In[:p.operands] {
+				operands[i].load(input, sources[i][item])
+			}
+			results, err := solve(k, operands)
 			if err := cmp.Or(k.Context.Err(), err); err != nil {
 				return err
 			}
 			for i, output := range outputs {
 				if size := output.Len() / count; !omitted(k.Node, i) {
-					tensor.Copy(output, item*size, tensor.Vector(results[i]...).Cast(output.DType()), 0, min(size, len(results[i])))
+					store(output, item*size, results[i][:min(size, len(results[i]))])
 				}
 			}
 		}
 		return nil
 	})
-	return outputs, err
 }
 
-// batchOperands returns a function that copies out the matrices of one item of the batch.
-func batchOperands[T scalar](inputs []*tensor.Tensor, batch tensor.Shape) func(item int) []matrix[T] {
-	sources := make([][]int, len(inputs))
-	for i, input := range inputs {
-		sources[i], _ = dense.Sources(input.Shape()[:input.Rank()-2], batch) // it is known to broadcast
+// load copies out one of a tensor's matrices, into the memory that m has if that is enough.
+func (m *matrix[T]) load(t *tensor.Tensor, item int) {
+	shape := t.Shape()[t.Rank()-2:]
+	m.rows, m.cols = shape[0], shape[1]
+	if len(m.data) != shape.Size() {
+		m.data = make([]T, shape.Size())
 	}
-	return func(item int) []matrix[T] {
-		matrices := make([]matrix[T], len(inputs))
-		for i, input := range inputs {
-			shape := input.Shape()[input.Rank()-2:]
-			data := dense.As[T](input.View(sources[i][item]*shape.Size(), shape))
-			if input.DType() == tensor.DTypeOf[T]() { // converting makes a copy already
-				data = slices.Clone(data)
-			}
-			matrices[i] = matrix[T]{shape[0], shape[1], data}
-		}
-		return matrices
+	if doubles, isReal := any(&m.data).(*[]float64); isReal && t.DType() == tensor.Float32 {
+		routine.Widen(*doubles, tensor.Data[float32](t)[item*len(m.data):])
+	} else {
+		copy(m.data, dense.As[T](t.View(item*len(m.data), shape)))
+	}
+}
+
+// store writes values into a tensor, from a place on.
+func store[T scalar](t *tensor.Tensor, at int, values []T) {
+	if doubles, isReal := any(&values).(*[]float64); isReal && t.DType() == tensor.Float32 {
+		routine.Narrow(tensor.Data[float32](t)[at:][:len(values)], *doubles)
+	} else {
+		tensor.Copy(t, at, tensor.Vector(values...).Cast(t.DType()), 0, len(values))
 	}
 }
 

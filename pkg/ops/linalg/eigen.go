@@ -29,16 +29,13 @@ func mirrored[T scalar](k *op.Call, a matrix[T]) matrix[T] {
 	return a
 }
 
-func symmetricEigen(k *op.Call, in []matrix[float64]) ([][]float64, error) {
+func hermitianEigen[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
 	a := mirrored(k, in[0])
-	var factors mat.EigenSym
-	if !a.finite() || !factors.Factorize(mat.NewSymDense(a.rows, a.data), !omitted(k.Node, 1)) {
+	if !a.finite() {
 		return nil, errNotConverged()
 	}
-	if !omitted(k.Node, 1) {
-		factors.VectorsTo(mat.NewDense(a.rows, a.rows, a.data))
-	}
-	return [][]float64{factors.Values(nil), a.data}, nil
+	values, vectors, err := factorHermitian(k.Context, a, !omitted(k.Node, 1))
+	return [][]T{values, vectors.data}, err
 }
 
 func stackedEigenShapes(_ *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
@@ -47,23 +44,8 @@ func stackedEigenShapes(_ *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
 
 // stackedEigen puts the values in the first row, above the vectors.
 func stackedEigen(k *op.Call, in []matrix[float64]) ([][]float64, error) {
-	parts, err := symmetricEigen(k, in)
+	parts, err := hermitianEigen(k, in)
 	return [][]float64{slices.Concat(parts...)}, err
-}
-
-func sortedEigen(values []complex128, vectors matrix[complex128], key func(complex128) float64) [][]complex128 {
-	order := ranked(values, key)
-	return [][]complex128{matrix[complex128]{1, len(values), values}.columns(order).data, vectors.columns(order).data}
-}
-
-func hermitianEigen(k *op.Call, in []matrix[complex128]) ([][]complex128, error) {
-	a := mirrored(k, in[0])
-	vectors, err := factorSchur(k.Context, a)
-	values := a.diagonal()
-	for i, value := range values {
-		values[i] = complex(real(value), 0)
-	}
-	return sortedEigen(values, vectors, func(z complex128) float64 { return real(z) }), err
 }
 
 // realEigen leaves the values in the order of the real Schur form, as TensorFlow does.
@@ -100,7 +82,9 @@ func eigen(k *op.Call, in []matrix[complex128]) ([][]complex128, error) {
 	for i := range vectors.rows {
 		scale(vectors.row(i), complex(1/norm(vectors.row(i)), 0))
 	}
-	return sortedEigen(t.diagonal(), vectors.adjoint(), cmplx.Abs), nil
+	values := matrix[complex128]{1, t.rows, t.diagonal()}
+	order := ranked(values.data, cmplx.Abs)
+	return [][]complex128{values.columns(order).data, vectors.adjoint().columns(order).data}, nil
 }
 
 // factorSchur overwrites a with an upper triangular t, and returns the unitary u for which a was u·t·uᴴ.
@@ -112,9 +96,9 @@ func factorSchur(ctx context.Context, a matrix[complex128]) (matrix[complex128],
 	}
 	for j := 0; j+2 < a.rows && ctx.Err() == nil; j++ { // first to Hessenberg form
 		r := clearing(a, j+1, j)
-		r.applyLeft(a, j)
-		r.adjoint().applyRight(a)
-		r.adjoint().applyRight(u)
+		r.applyLeft(a, j, a.cols)
+		r.adjoint().applyRight(a, 0)
+		r.adjoint().applyRight(u, 0)
 	}
 	negligible := 0x1p-52 * norm(a.data)
 	for end, steps := a.rows-1, 0; end > 0; steps++ {
@@ -166,6 +150,13 @@ func chase(a, u matrix[complex128], start, end int, shift complex128) {
 		rotate(a.row(i)[max(i-1, start):], a.row(i + 1)[max(i-1, start):], c, s)
 		rotateColumns(a, min(i+2, end)+1, i, c, s)
 		rotateColumns(u, u.rows, i, c, s)
+	}
+}
+
+// rotate replaces x and y with c·x + s·y and c·y - conj(s)·x.
+func rotate(x, y []complex128, c, s complex128) {
+	for i := range x {
+		x[i], y[i] = c*x[i]+s*y[i], c*y[i]-cmplx.Conj(s)*x[i]
 	}
 }
 

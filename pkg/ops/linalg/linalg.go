@@ -1,5 +1,5 @@
 // Package linalg defines the ops that factor and solve batches of matrices. They compute in double
-// precision. Gonum does the iterative work on real matrices; the rest is written once for real and complex ones.
+// precision. Gonum finds the eigenvalues of a general real matrix; the rest is written once for real and complex ones.
 //
 // This package is internal to Trestle and may change in any release.
 package linalg
@@ -27,7 +27,7 @@ func Defs() []op.Def {
 		withBatch("MatrixSolveLs(matrix: T, rhs: T, l2_regularizer: float64) -> (output: T) {T: inexact, fast: bool = true}",
 			problem{2, leastSquaresShapes, leastSquares[float64], leastSquares[complex128]}),
 		withBatch("SelfAdjointEig(input: T) -> (output: T) {T: floats}", problem{1, stackedEigenShapes, stackedEigen, nil}),
-		withBatch("SelfAdjointEigV2(input: T) -> (e: T, v: T) {compute_v: bool = true, T: inexact}", problem{1, eigenShapes, symmetricEigen, hermitianEigen}),
+		withBatch("SelfAdjointEigV2(input: T) -> (e: T, v: T) {compute_v: bool = true, T: inexact}", problem{1, eigenShapes, hermitianEigen[float64], hermitianEigen[complex128]}),
 		withBatch("Svd(input: T) -> (s: T, u: T, v: T) {compute_uv: bool = true, full_matrices: bool = false, T: inexact}",
 			problem{1, svdShapes, svd[float64], svd[complex128]}),
 		[]op.Def{
@@ -35,7 +35,7 @@ func Defs() []op.Def {
 			problem{1, luShapes, lu[float64], lu[complex128]}.def("Lu(input: T) -> (lu: T, p: output_idx_type) {T: inexact, output_idx_type: indices = int32}"),
 			problem{1, qrShapes, qr[float64], qr[complex128]}.def("Qr(input: T) -> (q: T, r: T) {full_matrices: bool = false, T: inexact}"),
 			problem{1, eigenShapes, nil, eigen}.def("Eig(input: T) -> (e: Tout, v: Tout) {compute_v: bool = true, T: inexact, Tout: complexes}"),
-			problem{1, eigenShapes, symmetricEigen, hermitianEigen}.def("XlaSelfAdjointEig(a: T) -> (w: T, v: T) {lower: bool, T: inexact}"),
+			problem{1, eigenShapes, hermitianEigen[float64], hermitianEigen[complex128]}.def("XlaSelfAdjointEig(a: T) -> (w: T, v: T) {lower: bool, T: inexact}"),
 			problem{1, svdShapes, svd[float64], svd[complex128]}.def("XlaSvd(a: T) -> (s: T, u: T, v: T) {full_matrices: bool = true, T: inexact}"),
 			problem{1, squareShapes, nil, squareRoot}.def("MatrixSquareRoot" + unary + "}"),
 			problem{1, squareShapes, nil, logarithm}.def("MatrixLogarithm(input: T) -> (output: T) {T: complexes}"),

@@ -46,26 +46,49 @@ func abs[T scalar](x T) float64 {
 // addScaled adds by·x to y.
 func addScaled[T scalar](y []T, by T, x []T) { routine.AddScaled(y, x, by) }
 
-func scale[T scalar](x []T, by T) {
-	for i := range x {
-		x[i] *= by
+func scale[T scalar](x []T, by T) { routine.Scale(x, x, by) }
+
+// conjugate conjugates x in place.
+func conjugate[T scalar](x []T) []T {
+	if complexes, isComplex := any(&x).(*[]complex128); isComplex {
+		for i, z := range *complexes {
+			(*complexes)[i] = cmplx.Conj(z)
+		}
 	}
+	return x
+}
+
+// conjugates leaves x as it is, and so needs no copy of real numbers.
+func conjugates[T scalar](x []T) []T {
+	if _, isReal := any(&x).(*[]float64); isReal {
+		return x
+	}
+	return conjugate(slices.Clone(x))
 }
 
 // inner returns the sum of x·conj(y).
-func inner[T scalar](x, y []T) (sum T) {
-	if complexes, isComplex := any(y).([]complex128); isComplex {
-		var total complex128
-		for i, value := range any(x).([]complex128) {
-			total += value * cmplx.Conj(complexes[i])
+func inner[T scalar](x, y []T) T { return routine.Dot(x, conjugates(y)) }
+
+// placeOfLargest returns the position of the first element whose magnitude no other's is above.
+func placeOfLargest[T scalar](x []T) (place int) {
+	most := abs(x[0])
+	if reals, isReal := any(&x).(*[]float64); isReal { // which spares a call for each
+		for i, value := range *reals {
+			if math.Abs(value) > most {
+				place, most = i, math.Abs(value)
+			}
 		}
-		return narrow[T](total)
+		return place
 	}
 	for i, value := range x {
-		sum += value * y[i]
+		if size := abs(value); size > most {
+			place, most = i, size
+		}
 	}
-	return sum
+	return place
 }
+
+func largest[T scalar](x []T) float64 { return abs(x[placeOfLargest(x)]) }
 
 func norm[T scalar](x []T) float64 { return math.Sqrt(abs(inner(x, x))) }
 
@@ -130,21 +153,33 @@ func (m matrix[T]) columns(order []int) matrix[T] {
 	return result
 }
 
+// transpose copies the rows and columns of src to the columns and rows of dst.
+func transpose[T scalar](dst, src routine.Matrix[T], rows, cols int) {
+	i := 0
+	for ; i+4 <= rows && cols > 0; i += 4 {
+		a, b, c, d := src.From(i, 0).Data[:cols], src.From(i+1, 0).Data[:cols], src.From(i+2, 0).Data[:cols], src.From(i+3, 0).Data[:cols]
+		for j := range cols {
+			out := (*[4]T)(dst.Data[j*dst.Stride+i:])
+			out[0], out[1], out[2], out[3] = a[j], b[j], c[j], d[j]
+		}
+	}
+	for ; i < rows; i++ {
+		for j := range cols {
+			dst.Data[j*dst.Stride+i] = src.Data[i*src.Stride+j]
+		}
+	}
+}
+
+// transposed returns the transpose of a part of m, in spare memory.
+func (m matrix[T]) transposed(spare []T, i, j, rows, cols int) matrix[T] {
+	part := matrix[T]{cols, rows, spare[:rows*cols]}
+	transpose(part.from(0, 0), m.from(i, j), rows, cols)
+	return part
+}
+
 func (m matrix[T]) adjoint() matrix[T] {
-	const band = 8 // rows, which fill a cache line of each row of the result
-	result := newMatrix[T](m.cols, m.rows)
-	for first := 0; first < m.rows; first += band {
-		for j := range m.cols {
-			for i := first; i < min(first+band, m.rows); i++ {
-				result.data[j*m.rows+i] = m.data[i*m.cols+j]
-			}
-		}
-	}
-	if complexes, isComplex := any(&result.data).(*[]complex128); isComplex {
-		for i, z := range *complexes {
-			(*complexes)[i] = cmplx.Conj(z)
-		}
-	}
+	result := m.transposed(make([]T, len(m.data)), 0, 0, m.rows, m.cols)
+	conjugate(result.data)
 	return result
 }
 
@@ -157,9 +192,7 @@ func (m matrix[T]) from(i, j int) routine.Matrix[T] {
 func (m matrix[T]) negated(spare []T, i, j, rows, cols int) matrix[T] {
 	part := matrix[T]{rows, cols, spare[:rows*cols]}
 	for r := range rows {
-		for c, value := range m.row(i + r)[j:][:cols] {
-			part.data[r*cols+c] = -value
-		}
+		routine.Scale(part.row(r), m.row(i + r)[j:], -1)
 	}
 	return part
 }
@@ -171,7 +204,12 @@ func (m matrix[T]) times(other matrix[T]) matrix[T] {
 }
 
 func (m matrix[T]) finite() bool {
-	return !slices.ContainsFunc(m.data, func(x T) bool { return x-x != 0 })
+	for _, x := range m.data {
+		if x-x != 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // notNumbers returns outputs of NaN, which is what iterative methods make of a matrix that is not finite.

@@ -14,8 +14,10 @@ import (
 func errSingular() error { return status.Invalidf("the matrix is not invertible") }
 
 func checkPivots[T scalar](a matrix[T]) error {
-	if slices.Contains(a.diagonal(), 0) {
-		return errSingular()
+	for i := range a.rows {
+		if a.at(i, i) == 0 {
+			return errSingular()
+		}
 	}
 	return nil
 }
@@ -24,21 +26,26 @@ func solveShapes(_ *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
 	return []tensor.Shape{in[1]}, cmp.Or(checkSquare(in[0]), checkRows(in[0][0], in[1]))
 }
 
-func solve[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
-	a, x := in[0], newMatrix[T](in[1].rows, in[1].cols)
+// divide returns what the node's matrix, or its adjoint, takes to some columns. Fill writes a row of those.
+func divide[T scalar](k *op.Call, a matrix[T], columns int, fill func(row []T, i int)) ([][]T, error) {
 	if k.Bool("adjoint") {
 		a = a.adjoint()
 	}
 	origins, _ := factorLU(k.Context, a)
+	x := newMatrix[T](a.rows, columns)
 	for i, origin := range origins {
-		copy(x.row(i), in[1].row(origin))
+		fill(x.row(i), origin)
 	}
 	substitute(k.Context, a, x, true, true)
 	return [][]T{substitute(k.Context, a, x, false, false).data}, checkPivots(a)
 }
 
+func solve[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
+	return divide(k, in[0], in[1].cols, func(row []T, i int) { copy(row, in[1].row(i)) })
+}
+
 func inverse[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
-	return solve(k, []matrix[T]{in[0], identity[T](in[0].rows, in[0].rows)})
+	return divide(k, in[0], in[0].cols, func(row []T, i int) { row[i] = 1 })
 }
 
 func triangularSolve[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
@@ -144,7 +151,7 @@ func epsilon(k *op.Call) float64 {
 
 // minimumNorm applies the pseudo-inverse.
 func minimumNorm[T scalar](k *op.Call, a, b matrix[T]) (matrix[T], error) {
-	f, err := factorSVD(k.Context, a, false)
+	f, err := factorSVD(k.Context, a, true, false)
 	if err != nil {
 		return b, err
 	}

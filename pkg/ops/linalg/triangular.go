@@ -10,18 +10,27 @@ import (
 	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 )
 
-// band is how many rows are finished together. What the rows before them contribute is then one product.
-const band = 12
+// band is how many rows or columns are finished together. What those before them contribute is then one product.
+const band = 24
+
+// inStrips shares some rows or columns among threads, given how many products each takes. It stops early if the context is done.
+func inStrips(ctx context.Context, count, products int, body func(first, count int)) {
+	const strip, productsPerCycle = 32, 8
+	err := parallel.Each(ctx, basics.CeilDiv(count, strip), products*strip/productsPerCycle, func(start, end int) {
+		body(start*strip, min(end*strip, count)-start*strip)
+	})
+	if err != nil && ctx.Err() == nil {
+		panic(err) // it was one on another thread, and callers look only at the context
+	}
+}
 
 // substitute overwrites b with the solution of a·x = b, reading one triangle of a.
 // With unit set, the diagonal counts as ones.
 func substitute[T scalar](ctx context.Context, a, b matrix[T], lower, unit bool) matrix[T] {
-	const strip = 64 // columns, which threads share
-	err := parallel.Each(ctx, basics.CeilDiv(b.cols, strip), a.rows*a.rows*strip/16, func(start, end int) {
-		substituteColumns(ctx, a, b.from(0, start*strip), min(end*strip, b.cols)-start*strip, lower, unit)
-	})
-	if err != nil && ctx.Err() == nil {
-		panic(err) // it was one on another thread, and callers look only at the context
+	if max(a.rows, b.cols) <= smallSide {
+		substituteSmall(a, b, lower, unit)
+	} else {
+		inStrips(ctx, b.cols, len(a.data)/2, func(first, columns int) { substituteColumns(ctx, a, b.from(0, first), columns, lower, unit) })
 	}
 	return b
 }
@@ -54,71 +63,97 @@ func substituteColumns[T scalar](ctx context.Context, a matrix[T], b routine.Mat
 	}
 }
 
+// updateBand adds to a band of columns, from its diagonal down, the product of what lies to its left and a matrix.
+func updateBand[T scalar](ctx context.Context, a matrix[T], first, columns int, right routine.Matrix[T]) {
+	inStrips(ctx, a.rows-first, first*columns, func(row, rows int) {
+		routine.AddProduct(a.from(first+row, first), a.from(first+row, 0), right, rows, columns, first)
+	})
+}
+
 // factorLU overwrites a with its factors. It returns where each row came from, and the sign of that permutation.
+// Until the end the multipliers have their signs changed, so that products with them are added.
 func factorLU[T scalar](ctx context.Context, a matrix[T]) (origins []int, sign T) {
 	origins, sign = hlo.Axes(a.rows), 1
+	if a.rows <= smallSide {
+		return origins, factorSmallLU(a, origins)
+	}
 	spare := make([]T, min(band, a.rows)*a.rows)
 	for first := 0; first < a.rows && ctx.Err() == nil; first += band {
-		end := min(first+band, a.rows)
+		size, end := min(band, a.rows-first), min(first+band, a.rows)
+		updateBand(ctx, a, first, size, a.from(0, first))
+		columns := a.transposed(spare, first, first, a.rows-first, size)
 		for j := first; j < end; j++ {
-			if pivot := eliminate(a, j, end); pivot != j {
+			if pivot := first + eliminate(columns, j-first); pivot != j {
+				a.swapRows(j, pivot)
 				origins[j], origins[pivot], sign = origins[pivot], origins[j], -sign
 			}
 		}
-		if rest := a.rows - end; rest > 0 {
+		transpose(a.from(first, first), columns.from(0, 0), size, columns.cols)
+		inStrips(ctx, a.cols-end, end*size, func(column, columns int) {
+			routine.AddProduct(a.from(first, end+column), a.from(first, 0), a.from(0, end+column), size, columns, first)
 			for i := first + 1; i < end; i++ {
-				routine.AddSpacedRows(a.row(i)[end:], a.from(first, end).Data, a.cols, a.negated(spare, i, first, 1, i-first).data)
+				routine.AddSpacedRows(a.row(i)[end+column:][:columns], a.from(first, end+column).Data, a.cols, a.row(i)[first:i])
 			}
-			routine.AddProduct(a.from(end, end), a.negated(spare, end, first, rest, band).from(0, 0), a.from(first, end), rest, rest, band)
-		}
+		})
+	}
+	for i := range a.rows {
+		scale(a.row(i)[:i], -1)
 	}
 	return origins, sign
 }
 
-// eliminate brings the largest entry left in column j to the diagonal, and returns the row that it was in. It leaves
-// the multipliers below it, and updates the columns before end.
-func eliminate[T scalar](a matrix[T], j, end int) (pivot int) {
-	pivot, largest := j, abs(a.at(j, j))
-	for i := j + 1; i < a.rows; i++ {
-		if size := abs(a.data[i*a.cols+j]); size > largest {
-			pivot, largest = i, size
-		}
+// eliminate works on the transpose of a band. It brings the largest entry left in column j to the diagonal, and returns
+// the row that it was in. It leaves the multipliers below it, and updates the later columns.
+func eliminate[T scalar](columns matrix[T], j int) (pivot int) {
+	pivot = j + placeOfLargest(columns.row(j)[j:])
+	for i := range columns.rows {
+		column := columns.row(i)
+		column[j], column[pivot] = column[pivot], column[j]
 	}
-	a.swapRows(j, pivot)
-	top := a.row(j)[j:end]
-	for i := j + 1; i < a.rows && largest != 0; i++ {
-		row := a.data[i*a.cols+j:][:len(top)]
-		by := row[0] / top[0]
-		row[0] = by
-		for c := 1; c < len(top); c++ {
-			row[c] -= by * top[c]
-		}
+	if top, below := columns.at(j, j), columns.row(j)[j+1:]; top != 0 {
+		routine.Divide(below, -top) // a reciprocal would not cancel equal rows exactly
+		routine.AddProduct(columns.from(j+1, j+1), columns.from(j+1, j), columns.from(j, j+1), columns.rows-j-1, len(below), 1)
 	}
 	return pivot
 }
 
 // factorCholesky overwrites a with its lower factor, and reports whether it was positive definite.
-// It works on the rows of the adjoint, which are that factor's columns.
 func factorCholesky[T scalar](ctx context.Context, a matrix[T]) bool {
-	upper, spare := a.adjoint(), make([]T, min(band, a.rows)*a.rows)
+	if a.rows <= smallSide {
+		return factorSmallCholesky(a)
+	}
+	spare := make([]T, min(band, a.rows)*a.rows)
 	for first := 0; first < a.rows && ctx.Err() == nil; first += band {
-		rows := min(band, a.rows-first)
-		routine.AddProduct(upper.from(first, first), a.negated(spare, first, 0, rows, first).from(0, 0), upper.from(0, first), rows, a.rows-first, first)
-		for i := first; i < first+rows; i++ {
-			row := upper.row(i)[i:]
-			routine.AddSpacedRows(row, upper.from(first, i).Data, a.cols, a.negated(spare, i, first, 1, i-first).data)
-			rest := real(widen(row[0]))
-			if rest <= 0 {
-				return false
-			}
-			root := math.Sqrt(rest)
-			scale(row, fromReal[T](1/root))
-			row[0] = fromReal[T](root)
-			for j, value := range row {
-				a.data[(i+j)*a.cols+i] = conj(value)
-			}
+		size := min(band, a.rows-first)
+		done := a.transposed(spare, first, 0, size, first)
+		scale(conjugate(done.data), -1)
+		updateBand(ctx, a, first, size, done.from(0, 0))
+		columns := a.transposed(spare, first, first, a.rows-first, size)
+		if !factorBand(columns) {
+			return false
 		}
+		transpose(a.from(first, first), columns.from(0, 0), size, columns.cols)
 	}
 	a.lower()
+	return true
+}
+
+// factorBand finishes the transpose of a band of Cholesky's factor.
+func factorBand[T scalar](columns matrix[T]) bool {
+	var weights [band]T
+	for j := range columns.rows {
+		for i := range j {
+			weights[i] = -columns.at(i, j)
+		}
+		column := columns.row(j)[j:]
+		routine.AddSpacedRows(column, columns.from(0, j).Data, columns.cols, conjugate(weights[:j]))
+		rest := real(widen(column[0]))
+		if rest <= 0 {
+			return false
+		}
+		root := math.Sqrt(rest)
+		scale(column, fromReal[T](1/root))
+		column[0] = fromReal[T](root)
+	}
 	return true
 }

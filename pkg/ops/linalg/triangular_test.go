@@ -15,7 +15,7 @@ func wantSameMatrix[T scalar](t *testing.T, what string, got, want matrix[T]) {
 
 func testFactors[T scalar](t *testing.T) {
 	random := rand.New(rand.NewSource(1))
-	for _, n := range []int{1, band - 1, band, band + 1, 3*band + 5} {
+	for _, n := range []int{1, smallSide, band - 1, band, band + 1, 3*band + 5} {
 		a, b := noise[T](random, n, n), noise[T](random, n, 150)
 		factors := a.clone()
 		origins, _ := factorLU(t.Context(), factors)
@@ -30,6 +30,8 @@ func testFactors[T scalar](t *testing.T) {
 		}
 		wantSameMatrix(t, "Cholesky's factor", root.times(root.adjoint()), definite)
 		wantSameMatrix(t, "the triangular solution", root.times(substitute(t.Context(), root, b.clone(), true, false)), b)
+
+		wantSameMatrix(t, "the square solution", root.times(substitute(t.Context(), root, a.clone(), true, false)), a)
 
 		r := b.adjoint()
 		wantSameMatrix(t, "the QR factorisation", factorQR(t.Context(), r, 150).times(r), b.adjoint())

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
+	"github.com/trestle-ml/trestle/pkg/device/cpu/jit"
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -65,4 +66,39 @@ func newFunction(op hlo.Op, plain func(float64) float64) *Function {
 		})
 		return true
 	})}
+}
+
+// Widen sets dst to the start of src.
+func Widen(dst []float64, src []float32) { convert(widening, dst, src) }
+
+// Narrow sets dst to the start of src, rounded.
+func Narrow(dst []float32, src []float64) { convert(narrowing, dst, src) }
+
+func convert[To, From Float](routine func() *jit.Func, dst []To, src []From) {
+	if src = src[:len(dst)]; len(dst) < leastWork || routine() == nil {
+		for i, value := range src {
+			dst[i] = To(value)
+		}
+		return
+	}
+	for start := 0; start < len(dst); start += maxWork {
+		routine().Call(unsafe.Pointer(&pairArguments{x: unsafe.Pointer(&dst[start]), y: unsafe.Pointer(&src[start]), count: min(maxWork, len(dst)-start)}))
+	}
+}
+
+var widening, narrowing = conversion(vector.WidenFloat, vector.Long, vector.Word), conversion(vector.NarrowFloat, vector.Word, vector.Long)
+
+func conversion(op vector.UnaryOp, to, from vector.Elem) func() *jit.Func {
+	return New(func(a *vector.Asm) bool {
+		var in pairArguments
+		dst, src, value := Argument(a, unsafe.Offsetof(in.x)), Argument(a, unsafe.Offsetof(in.y)), a.Vec()
+		inPieces(a, tensor.Float64, Argument(a, unsafe.Offsetof(in.count)), 1, func(_, count int) {
+			a.Load(from, value, vector.At(src, 0), count)
+			a.Longs().Unary(op, value, value)
+			a.Store(to, vector.At(dst, 0), value, count)
+			a.Advance(src, count*from.Size())
+			a.Advance(dst, count*to.Size())
+		})
+		return true
+	})
 }

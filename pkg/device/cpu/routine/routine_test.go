@@ -124,3 +124,14 @@ func TestGreatestIsTheFirstThatNoneIsAbove(t *testing.T) {
 		}
 	}
 }
+
+func TestConversionsReachEveryElementAndNoMore(t *testing.T) {
+	for _, count := range append(hlo.Axes(60), maxWork+3) {
+		src := wholeNumbers[float64](rand.New(rand.NewSource(1)), count+1)
+		singles, doubles := make([]float32, count+1), make([]float64, count+1)
+		Narrow(singles[:count], src)
+		if Widen(doubles[:count], singles); !slices.Equal(doubles, append(src[:count], 0)) || singles[count] != 0 {
+			t.Errorf("%d numbers are converted wrongly", count)
+		}
+	}
+}

@@ -41,7 +41,7 @@ func AddRows[T Number](sum, table []T, starts []int, weights []T) {
 func AddSpacedRows[T Number](sum, table []T, stride int, weights []T) {
 	if code := codeFor[T](&spacedRows[0]); code != nil && len(sum)*len(weights) >= leastWork {
 		inBlocks(len(sum), maxWork/streamedTerms, len(weights), streamedTerms, func(column, columns, term, terms int) {
-			multiply(code, Matrix[T]{sum[column:], 0}, Matrix[T]{weights[term:], 0}, Matrix[T]{table[term*stride+column:], stride}, 1, columns, terms)
+			multiply(code, Matrix[T]{sum[column:], 0}, Matrix[T]{weights[term:], 0}, Matrix[T]{table[term*stride+column:], stride}, 1, 1, columns, terms)
 		})
 		return
 	}
@@ -96,8 +96,10 @@ func AddProduct[T Number](sums, left, right Matrix[T], rows, columns, terms int)
 	inBlocks(columns, cachedColumns, terms, cachedTerms, func(column, columns, term, terms int) {
 		row := 0
 		for i, height := range slices.Backward(heights[:]) {
-			for code := codeFor[T](&spacedRows[i]); code != nil && row+height <= rows; row += height {
-				multiply(code, sums.From(row, column), left.From(row, term), right.From(term, column), height, columns, terms)
+			for code := codeFor[T](&spacedRows[i]); code != nil && row+height <= rows; {
+				groups := min((rows-row)/height, maxWork/(columns*terms))
+				multiply(code, sums.From(row, column), left.From(row, term), right.From(term, column), groups, height, columns, terms)
+				row += groups * height
 			}
 		}
 	})
@@ -111,10 +113,10 @@ func inBlocks(columns, mostColumns, terms, mostTerms int, visit func(column, col
 	}
 }
 
-func multiply[T Number](code *jit.Func, sums, left, right Matrix[T], rows, columns, terms int) {
-	size := int(unsafe.Sizeof(sums.Data[0]))
+func multiply[T Number](code *jit.Func, sums, left, right Matrix[T], groups, height, columns, terms int) {
+	size, rows := int(unsafe.Sizeof(sums.Data[0])), groups*height
 	code.Call(unsafe.Pointer(&productArguments{
 		sums: sums.start(rows, columns), weights: left.start(rows, terms), table: right.start(terms, columns),
-		sumStride: sums.Stride * size, weightStride: left.Stride * size, tableStride: right.Stride * size, columns: columns, terms: terms,
+		sumStride: sums.Stride * size, weightStride: left.Stride * size, tableStride: right.Stride * size, columns: columns, terms: terms, groups: groups,
 	}))
 }

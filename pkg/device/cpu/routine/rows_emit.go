@@ -15,6 +15,8 @@ type productArguments struct {
 	starts                               *int
 	sumStride, weightStride, tableStride int
 	columns, terms                       int
+	// groups is how many times the routine takes its number of sums, each time with the next rows of weights. It takes them once for 0.
+	groups int
 }
 
 // heights lists how many sums each of spacedRows works on.
@@ -30,10 +32,10 @@ func productRoutine(height int, listed bool) routine {
 		var in productArguments
 		p := &product{
 			Asm: a, dtype: dtype, height: height, listed: listed,
-			sums: Argument(a, unsafe.Offsetof(in.sums)), table: Argument(a, unsafe.Offsetof(in.table)),
+			sums: a.Reg(), table: a.Reg(),
 			weightStride: Argument(a, unsafe.Offsetof(in.weightStride)), tableStride: Argument(a, unsafe.Offsetof(in.tableStride)),
 		}
-		inPieces(a, dtype, Argument(a, unsafe.Offsetof(in.columns)), p.mostVectors(), p.piece)
+		p.eachGroup()
 		return true
 	})
 }
@@ -45,6 +47,32 @@ type product struct {
 	height                                 int
 	listed                                 bool
 	sums, table, weightStride, tableStride vector.Reg
+}
+
+// eachGroup emits the outer loop. There are no registers to spare for it, so it moves the arguments on.
+func (p *product) eachGroup() {
+	var in productArguments
+	argument := func(offset uintptr) vector.Mem { return vector.At(p.Args, int(offset)) }
+	top, left := p.NewLabel(), p.Reg()
+	p.Bind(top)
+	p.Set(p.sums, argument(unsafe.Offsetof(in.sums)))
+	p.Set(p.table, argument(unsafe.Offsetof(in.table)))
+	p.Set(left, argument(unsafe.Offsetof(in.columns)))
+	inPieces(p.Asm, p.dtype, left, p.mostVectors(), p.piece)
+	p.Set(left, argument(unsafe.Offsetof(in.groups)))
+	p.If(left, vector.GT, vector.Imm(1), func() { // the collector must never see a pointer past the last group
+		p.Advance(left, -1)
+		p.Save(argument(unsafe.Offsetof(in.groups)), left)
+		moveOn := func(pointer, stride uintptr) {
+			p.Set(left, argument(stride))
+			p.Int(vector.Times, left, vector.Imm(p.height))
+			p.Int(vector.Plus, left, argument(pointer))
+			p.Save(argument(pointer), left)
+		}
+		moveOn(unsafe.Offsetof(in.sums), unsafe.Offsetof(in.sumStride))
+		moveOn(unsafe.Offsetof(in.weights), unsafe.Offsetof(in.weightStride))
+		p.Jump(top)
+	})
 }
 
 // mostVectors returns how wide a piece the registers can hold.
