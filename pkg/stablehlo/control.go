@@ -65,7 +65,7 @@ func (w *writer) cases(selector value, types []hlo.Type, threaded []*value, arms
 	if len(arms) == 1 {
 		return arms[0]()
 	}
-	arms, types = w.ownArms(selector, len(types), arms), slices.Concat(types, typesOf(pack(nil, threaded)))
+	arms, types = w.ownArms(len(types), arms), slices.Concat(types, typesOf(pack(nil, threaded)))
 	if len(types) == 0 {
 		return nil
 	}

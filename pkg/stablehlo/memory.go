@@ -2,7 +2,6 @@ package stablehlo
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -15,10 +14,13 @@ import (
 func (x value) borrows(named int) bool { return x.owner <= named && x.Size() > 1 }
 
 // copied returns x in memory of its own. XLA drops a plain copy, so this selects by a predicate that it cannot tell is true.
-func (w *writer) copied(x, holds value) value { return w.choose(holds, x, w.zeros(x.Type)) }
+func (w *writer) copied(x value) value {
+	bit := w.cast(w.compareWith(hlo.NE, x, 0), tensor.Int32)
+	return w.choose(w.compareWith(hlo.LE, w.apply(hlo.Popcnt, bit), 1), x, w.zeros(x.Type))
+}
 
 // ownArms changes the last of a branch's arms, so that it copies each result that all of them only hand on.
-func (w *writer) ownArms(selector value, count int, arms []func() []value) []func() []value {
+func (w *writer) ownArms(count int, arms []func() []value) []func() []value {
 	made := make([]bool, count)
 	owning := make([]func() []value, len(arms))
 	for a, arm := range arms {
@@ -27,20 +29,13 @@ func (w *writer) ownArms(selector value, count int, arms []func() []value) []fun
 			results := slices.Clone(arm())
 			for i, result := range results {
 				if made[i] = made[i] || !result.borrows(outside); !made[i] && a == len(arms)-1 {
-					results[i] = w.copied(result, w.skipsFirstArm(selector))
+					results[i] = w.copied(result)
 				}
 			}
 			return results
 		}
 	}
 	return owning
-}
-
-func (w *writer) skipsFirstArm(selector value) value {
-	if selector.DType == tensor.Bool {
-		return w.apply(hlo.Not, selector)
-	}
-	return w.compareWith(hlo.NE, selector, 0)
 }
 
 // while writes a loop whose condition has no effects. What the body hands on from elsewhere is copied,
@@ -53,11 +48,11 @@ func (w *writer) while(initial []value, condition func([]value) value, body func
 	results := w.generic("while", initial, "", types,
 		region{types, func(carried []value) []value { return []value{condition(carried)} }},
 		region{types, func(carried []value) []value {
-			outside, goesOn := w.named, sync.OnceValue(func() value { return condition(carried) })
+			outside := w.named
 			next := slices.Clone(body(carried))
 			for i, x := range next {
 				if unchanged[i] = x.name == carried[i].name; !unchanged[i] && x.borrows(outside) {
-					next[i] = w.copied(x, goesOn())
+					next[i] = w.copied(x)
 				}
 			}
 			return next

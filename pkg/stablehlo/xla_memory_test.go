@@ -11,7 +11,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// The programs in which XLA would overwrite memory that it has yet to read.
+// The programs in which XLA would overwrite memory that it has yet to read, or reach the wrong part of it.
 
 type values = []*hlo.Value
 
@@ -85,6 +85,18 @@ func testTwins(t *testing.T, xla *xlatest.XLA) {
 			}
 		})
 	}
+}
+
+// testCopies hands every awkward value on, through the selection that copies it.
+func testCopies(t *testing.T, xla *xlatest.XLA) {
+	var tr trial
+	for _, dtype := range storageTypes() {
+		tr.add(func(x ...*hlo.Value) values {
+			b := x[0].Builder()
+			return b.Case(x[0], returning(b, x[1]), returning(b, x[2]))
+		}, tensor.Scalar[int32](1), tensor.New(dtype, hlotest.Awkward(dtype).Shape()), hlotest.Awkward(dtype))
+	}
+	tr.run(t, xla, 0)
 }
 
 // testShifts moves elements along within one tensor, which it updates through something that XLA finds to be only a view.

@@ -35,7 +35,7 @@ func TestXLAAgreesWithTheEvaluator(t *testing.T) {
 	}{
 		{"elementwise", testElementwise}, {"conversions", testConversions}, {"constants", testConstants}, {"orders", testOrders},
 		{"halves", testHalves}, {"windows", testWindows}, {"structural", testStructural}, {"control", testControl}, {"checks", testChecks}, {"names", testNames},
-		{"twins", testTwins}, {"shifts", testShifts}, {"indices", testIndices}, {"conditions", testConditions},
+		{"twins", testTwins}, {"copies", testCopies}, {"shifts", testShifts}, {"indices", testIndices}, {"conditions", testConditions},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, xla) })
 	}
