@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ops_common import RNG, call, f32, fail, full, node, rand, record, strs, tf
+from ops_common import RNG, Node, call, f32, fail, full, node, rand, record, strs, tf
 
 
 def pixels(height: int, width: int, channels: int = 3) -> np.ndarray:
@@ -36,17 +36,18 @@ def jpeg(mode: str = "RGB", height: int = 19, width: int = 21, **options: Any) -
     return saved(picture(mode, height, width), "JPEG", **{"optimize": True} | options)
 
 
-def png(colour_type: int, depth: int = 8, palette: bytes = b"") -> np.ndarray:
-    """Return a random PNG of 5 rows and 3 columns, with each row under a different filter."""
+def chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    row_bytes = (3 * {0: 1, 2: 3, 3: 1, 6: 4}[colour_type] * depth + 7) // 8
-    pixels = b"".join(bytes([row_filter]) + RNG.bytes(row_bytes) for row_filter in range(5))
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 3, 5, depth, colour_type, 0, 0, 0))
+def png(colour_type: int, depth: int = 8, palette: bytes = b"", more: bytes = b"", interlaced: bool = False, rows: bytes = b"") -> np.ndarray:
+    """Return a PNG of 5 rows and 3 columns. Unless given, the rows are random, and each is under a different filter."""
+    widths = [1, 1, 1, 1, 2, 1, 1, 1, 3, 3] if interlaced else [3] * 5
+    bits = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[colour_type] * depth
+    rows = rows or b"".join(bytes([row % 5]) + RNG.bytes((width * bits + 7) // 8) for row, width in enumerate(widths))
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 3, 5, depth, colour_type, 0, 0, interlaced))
     header += chunk(b"PLTE", palette) if palette else b""
-    return strs(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(pixels)) + chunk(b"IEND", b""))
+    return strs(b"\x89PNG\r\n\x1a\n" + header + more + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
 
 
 def images() -> None:
@@ -60,6 +61,33 @@ def images() -> None:
         palette=call(png(3, 2, RNG.bytes(12)), channels=3),
         sixteen_bits=call(png(2, 16), dtype=tf.uint16),
         not_an_image=fail(strs("plain text")),
+    )
+
+
+def rarer_pngs() -> None:
+    def each_way(file: np.ndarray) -> list[Node]:
+        return [call(file), call(file, channels=1), call(file, channels=3), call(file, channels=4, dtype=tf.uint16)]
+
+    def flat(size: int, count: int = 5) -> bytes:
+        return (b"\0" + b"\x01" * (size - 1) + b"\x02") * count
+
+    for colour_type, depths in {0: (2, 16), 2: (8, 16), 3: (4, 8), 4: (8, 16), 6: (8,)}.items():
+        for depth in depths:
+            file = png(colour_type, depth, RNG.bytes(39) * (colour_type == 3), interlaced=True)
+            full("DecodePng", **{f"interlaced_{colour_type}_{depth}": each_way(file)})
+    full(
+        "DecodePng",
+        keyed_grey=each_way(png(0, more=chunk(b"tRNS", b"\0\x02"), rows=flat(3))),
+        keyed_bits=each_way(png(0, 2, more=chunk(b"tRNS", b"\0\x02"))),
+        keyed_rgb=each_way(png(2, more=chunk(b"tRNS", b"\0\x01" * 3), rows=flat(9))),
+        keyed_deep=each_way(png(0, 16, more=chunk(b"tRNS", b"\x01\x02"), rows=flat(6))),
+        more_alphas_than_colours=call(png(3, 2, RNG.bytes(9), chunk(b"tRNS", RNG.bytes(4)))),
+        damaged_text=call(png(0, more=chunk(b"tEXt", b"a\0b")[:-4] + bytes(4))),
+        spare_rows=call(png(0, rows=flat(3, 7))),
+        missing_rows=fail(png(0, rows=flat(3, 4))),
+        no_palette=fail(png(3)),
+        unknown_filter=fail(png(0, rows=b"\x05abc" * 5)),
+        unknown_critical_chunk=fail(png(0, more=chunk(b"ABCD", b""))),
     )
 
 
@@ -168,4 +196,4 @@ def sound() -> None:
 
 
 if __name__ == "__main__":
-    record(images, jpegs, lossless, sound)
+    record(images, rarer_pngs, jpegs, lossless, sound)
