@@ -37,7 +37,7 @@ func encodeJPEG(k *op.Call) ([]*tensor.Tensor, error) {
 	if format != "" && (format == "rgb") != (picture.Channels == 3) {
 		return nil, status.Invalidf("an image of %d channels is not in the format %q", picture.Channels, format)
 	}
-	return encoded(jpeg.Encode(picture, jpeg.EncodeOptions{
+	return encoded(jpeg.Encode(k.Context, picture, jpeg.EncodeOptions{
 		Quality: k.Int("quality"), Subsample: k.Bool("chroma_downsampling"), XMP: k.Text("xmp_metadata"),
 		DensityX: k.Int("x_density"), DensityY: k.Int("y_density"), Metric: k.Text("density_unit") == "cm",
 	}))
@@ -47,7 +47,7 @@ func encodeJPEGAtQuality(k *op.Call) ([]*tensor.Tensor, error) {
 	if err := k.WantRanks(3, 0); err != nil {
 		return nil, err
 	}
-	return encoded(jpeg.Encode(imageOf(k.In[0]), jpeg.EncodeOptions{Quality: k.In[1].Ints()[0], Subsample: true, DensityX: 300, DensityY: 300}))
+	return encoded(jpeg.Encode(k.Context, imageOf(k.In[0]), jpeg.EncodeOptions{Quality: k.In[1].Ints()[0], Subsample: true, DensityX: 300, DensityY: 300}))
 }
 
 func encodePNG(k *op.Call) ([]*tensor.Tensor, error) {

@@ -1,11 +1,12 @@
 package jpeg
 
 import (
-	"cmp"
-	"math/bits"
+	"bytes"
+	"context"
 	"slices"
 
 	"github.com/trestle-ml/trestle/internal/basics"
+	"github.com/trestle-ml/trestle/pkg/ops/internal/parallel"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
 
@@ -33,22 +34,18 @@ var standardSteps = [2][64]int32{
 	},
 }
 
-type codeWord struct{ bits, length int }
-
 type encoder struct {
 	Image
-	// zoom is how many luminance blocks a unit has each way.
-	zoom       int
-	steps      [2][64]int32
-	words      [2][2][256]codeWord
-	predictors [3]int32
-	out        []byte
-	// The low count bits of pending are still to be written.
-	pending, count int
+	// zoom is how many luminance blocks a unit has each way, and across how many units make a strip.
+	zoom, across int
+	// divisors quantise the blocks of a strip.
+	divisors [2][64]float32
+	words    [2][2][256]codeWord
+	out      []byte
 }
 
 // Encode writes a baseline JPEG of a grey or RGB image.
-func Encode(picture Image, options EncodeOptions) ([]byte, error) {
+func Encode(ctx context.Context, picture Image, options EncodeOptions) ([]byte, error) {
 	const maxSide, maxMetadata = 65500, 65500
 	if picture.Channels != 1 && picture.Channels != 3 || min(picture.Width, picture.Height) < 1 || max(picture.Width, picture.Height) > maxSide {
 		return nil, status.Invalidf("a JPEG cannot have %d×%d pixels of %d channels", picture.Width, picture.Height, picture.Channels)
@@ -60,19 +57,14 @@ func Encode(picture Image, options EncodeOptions) ([]byte, error) {
 	if options.Subsample && e.Channels == 3 {
 		e.zoom = 2
 	}
-	e.Pixels = slices.Clone(e.Pixels)
-	for i := 0; e.Channels == 3 && i < len(e.Pixels); i += 3 {
-		e.Pixels[i], e.Pixels[i+1], e.Pixels[i+2] = toYCC(e.Pixels[i:])
-	}
+	e.across = basics.CeilDiv(e.Width, 8*e.zoom)
 	e.writeMetadata(options)
 	e.writeTables(options.Quality)
-	for y := range basics.CeilDiv(e.Height, 8*e.zoom) {
-		for x := range basics.CeilDiv(e.Width, 8*e.zoom) {
-			e.writeUnit(x, y)
-		}
+	scan, err := e.scan(ctx)
+	if err != nil {
+		return nil, err
 	}
-	e.put(codeWord{0x7f, 7})
-	return append(e.out, 0xff, endOfImage), nil
+	return slices.Concat(e.out, bytes.ReplaceAll(scan, []byte{0xff}, []byte{0xff, 0}), []byte{0xff, endOfImage}), nil
 }
 
 func (e *encoder) segment(marker byte, parts ...[]byte) {
@@ -100,9 +92,9 @@ func (e *encoder) writeTables(quality int) {
 	}
 	for table := range tables {
 		body := []byte{byte(table)}
-		for _, i := range zigzag[:64] {
-			e.steps[table][i] = min(max((standardSteps[table][i]*percent+50)/100, 1), 255)
-			body = append(body, byte(e.steps[table][i]))
+		for i, at := range zigzag[:64] {
+			step := min(max((standardSteps[table][at]*percent+50)/100, 1), 255)
+			body, e.divisors[table][transposedZigzag[i]] = append(body, byte(step)), float32(8*step)
 		}
 		e.segment(quantTables, body)
 	}
@@ -111,91 +103,55 @@ func (e *encoder) writeTables(quality int) {
 	for table := range tables {
 		for class, specs := range standardCodes {
 			e.segment(huffmanTables, []byte{byte(class<<4 | table)}, specs[table].counts[:], specs[table].symbols)
-			specs[table].eachCode(func(symbol byte, code, length int) { e.words[class][table][symbol] = codeWord{code, length} })
+			specs[table].eachCode(func(symbol byte, code, length int) {
+				e.words[class][table][symbol] = codeWord{uint32(code), uint32(length)}
+			})
 		}
 	}
 	e.segment(startOfScan, []byte{byte(e.Channels)}, []byte{1, 0, 2, 0x11, 3, 0x11}[:2*e.Channels], []byte{0, 63, 0})
 }
 
-func (e *encoder) writeUnit(x, y int) {
-	for i := range e.zoom * e.zoom {
-		if left, top := (x*e.zoom+i%e.zoom)*8, (y*e.zoom+i/e.zoom)*8; left < e.Width && top < e.Height {
-			e.writeBlock(0, e.transform(0, left, top, 1))
-		} else {
-			e.writeBlock(0, [64]int32{e.predictors[0]})
+// scan codes the strips side by side. The first unit of each depends on the strip before, and so waits until they are joined.
+func (e *encoder) scan(ctx context.Context) ([]byte, error) {
+	const pixelCycles = 8
+	side := 8 * e.zoom
+	strips := make([]strip, basics.CeilDiv(e.Height, side))
+	tails := make([]scanWriter, len(strips))
+	err := parallel.Each(ctx, len(strips), pixelCycles*side*e.Width, func(start, end int) {
+		t := e.newTransformer()
+		for i := start; i < end; i++ {
+			w := scanWriter{words: &e.words, out: make([]byte, side*e.Width)}
+			strips[i] = t.transform(i * side)
+			e.writeUnit(&w, &strips[i], 0, i*side)
+			w.bitWriter = bitWriter{} // only the predictors were wanted
+			for x := 1; x < e.across; x++ {
+				e.writeUnit(&w, &strips[i], x, i*side)
+			}
+			tails[i] = w
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	whole := scanWriter{words: &e.words}
+	for i := range strips {
+		e.writeUnit(&whole, &strips[i], 0, i*side)
+		whole.append(&tails[i])
+	}
+	return whole.finish(), nil
+}
+
+func (e *encoder) writeUnit(w *scanWriter, s *strip, unit, top int) {
+	for y := range e.zoom {
+		for x := unit * e.zoom; x < (unit+1)*e.zoom; x++ {
+			if 8*x < e.Width && top+8*y < e.Height {
+				w.writeBlock(0, &s[0][y*e.zoom*e.across+x])
+			} else {
+				w.writeBlock(0, &block{w.predictors[0]})
+			}
 		}
 	}
 	for channel := 1; channel < e.Channels; channel++ {
-		e.writeBlock(channel, e.transform(channel, x*8, y*8, e.zoom))
-	}
-}
-
-// sample returns a channel's value at a place on a grid that is zoom times coarser. The edges repeat.
-func (e *encoder) sample(channel, x, y, zoom int) int32 {
-	at := func(x, y int) int32 {
-		return int32(e.Pixels[(min(y, e.Height-1)*e.Width+min(x, e.Width-1))*e.Channels+channel])
-	}
-	if zoom == 1 {
-		return at(x, y)
-	}
-	y = min(y, (e.Height-1)/2)
-	return (at(2*x, 2*y) + at(2*x+1, 2*y) + at(2*x, 2*y+1) + at(2*x+1, 2*y+1) + int32(1+x%2)) >> 2
-}
-
-// transform returns the quantised coefficients of a block.
-func (e *encoder) transform(channel, left, top, zoom int) (coefficients [64]int32) {
-	var columns [8][8]int32
-	for y := range 8 {
-		var row [8]int32
-		for x := range row {
-			row[x] = e.sample(channel, left+x, top+y, zoom) - 128
-		}
-		forward8(&row)
-		for x, value := range row {
-			columns[x][y] = descale(value, constantBits-keptBits)
-		}
-	}
-	for x := range columns {
-		forward8(&columns[x])
-		for y, value := range columns[x] {
-			value, step := descale(value, constantBits+keptBits), 8*e.steps[min(channel, 1)][y*8+x]
-			coefficients[y*8+x] = (value + int32(cmp.Compare(value, 0))*step/2) / step
-		}
-	}
-	return coefficients
-}
-
-func (e *encoder) writeBlock(channel int, coefficients [64]int32) {
-	dc, ac := &e.words[0][min(channel, 1)], &e.words[1][min(channel, 1)]
-	e.putNumber(dc, 0, coefficients[0]-e.predictors[channel])
-	e.predictors[channel] = coefficients[0]
-	run := 0
-	for _, i := range zigzag[1:64] {
-		if coefficients[i] == 0 {
-			run++
-			continue
-		}
-		for ; run > 15; run -= 16 {
-			e.put(ac[0xf0])
-		}
-		e.putNumber(ac, run, coefficients[i])
-		run = 0
-	}
-	if run > 0 {
-		e.put(ac[0])
-	}
-}
-
-func (e *encoder) putNumber(words *[256]codeWord, run int, value int32) {
-	size := bits.Len32(uint32(max(value, -value)))
-	e.put(words[run<<4|size])
-	e.put(codeWord{int(value+value>>31) & (1<<size - 1), size})
-}
-
-func (e *encoder) put(w codeWord) {
-	for e.pending, e.count = e.pending<<w.length|w.bits, e.count+w.length; e.count >= 8; e.count -= 8 {
-		if e.out = append(e.out, byte(e.pending>>(e.count-8))); e.out[len(e.out)-1] == 0xff {
-			e.out = append(e.out, 0)
-		}
+		w.writeBlock(channel, &s[channel][unit])
 	}
 }

@@ -20,7 +20,7 @@ func sampleFile(t testing.TB, height, width int) (Image, []byte) {
 		x, y := float64(i/3%width), float64(i/3/width)
 		picture.Pixels[i] = byte(128 + 60*math.Sin(x/9+float64(i%3)) + 60*math.Cos(y/2))
 	}
-	file, err := Encode(picture, EncodeOptions{Quality: 90, Subsample: true})
+	file, err := Encode(t.Context(), picture, EncodeOptions{Quality: 90, Subsample: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -97,6 +97,18 @@ func BenchmarkDecode(b *testing.B) {
 	_, file := sampleFile(b, 480, 640)
 	for b.Loop() {
 		if _, err := Decode(b.Context(), file, defaults); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
+func BenchmarkEncode(b *testing.B) {
+	picture, _ := sampleFile(b, 375, 500)
+	for i, noise := range randomBytes(rand.New(rand.NewSource(1)), len(picture.Pixels)) {
+		picture.Pixels[i] ^= noise % 16
+	}
+	for b.Loop() {
+		if _, err := Encode(b.Context(), picture, EncodeOptions{Quality: 95, Subsample: true}); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -189,8 +189,11 @@ func (d *decoder) applyBlack(out, black []byte) {
 	}
 }
 
+// yccWeights has, for each channel, the weights of red, green and blue and what is added, with 16 fractional bits.
+var yccWeights = [3][4]int32{{19595, 38470, 7471, 1 << 15}, {-11059, -21709, 32768, 128<<16 + 1<<15 - 1}, {32768, -27439, -5329, 128<<16 + 1<<15 - 1}}
+
 func toYCC(pixel []byte) (y, cb, cr byte) {
-	const centre = 128<<16 + 1<<15 - 1
 	r, g, b := int32(pixel[0]), int32(pixel[1]), int32(pixel[2])
-	return byte(descale(19595*r+38470*g+7471*b, 16)), byte((32768*b - 11059*r - 21709*g + centre) >> 16), byte((32768*r - 27439*g - 5329*b + centre) >> 16)
+	sum := func(w *[4]int32) byte { return byte((w[0]*r + w[1]*g + w[2]*b + w[3]) >> 16) }
+	return sum(&yccWeights[0]), sum(&yccWeights[1]), sum(&yccWeights[2])
 }

@@ -80,13 +80,13 @@ func (l lanes) fastPass(v []vector.Vec) []vector.Vec {
 }
 
 // transposedPass transforms the columns of a block, whose vectors load gives, and passes those of the result's rows to store.
-func (l lanes) transposedPass(load, store func(v vector.Vec, row, column int)) {
+func (l lanes) transposedPass(transform func([]vector.Vec) []vector.Vec, load, store func(v vector.Vec, row, column int)) {
 	for column := 0; column < 8; column += l.Lanes() {
 		in := l.Vecs(8)
 		for row, v := range in {
 			load(v, row, column)
 		}
-		for part, square := range slices.Collect(slices.Chunk(l.fastPass(in), l.Lanes())) {
+		for part, square := range slices.Collect(slices.Chunk(transform(in), l.Lanes())) {
 			l.Transpose(square)
 			for i, v := range square {
 				store(v, column+i, part*l.Lanes())
@@ -94,6 +94,17 @@ func (l lanes) transposedPass(load, store func(v vector.Vec, row, column int)) {
 			l.Free(square...)
 		}
 	}
+}
+
+// toFrame and fromFrame keep blocks on the stack between passes, each in a numbered place.
+func (l lanes) toFrame(place int) func(v vector.Vec, row, column int) {
+	return func(v vector.Vec, row, column int) {
+		l.Store(vector.Word, l.Frame(4*(64*place+8*row+column)), v, l.Lanes())
+	}
+}
+
+func (l lanes) fromFrame(place int) func(v vector.Vec, row, column int) {
+	return func(v vector.Vec, row, column int) { l.Move(v, l.Frame(4*(64*place+8*row+column))) }
 }
 
 type inverseArguments struct {
@@ -110,16 +121,15 @@ var inverseRoutine = routine.New(func(a *vector.Asm) bool {
 	l, line := lanes{a}, a.Reg()
 	out, stride := routine.Argument(a, unsafe.Offsetof(in.out)), routine.Argument(a, unsafe.Offsetof(in.stride))
 	blocks, steps := routine.Argument(a, unsafe.Offsetof(in.blocks)), routine.Argument(a, unsafe.Offsetof(in.steps))
-	between := func(row, column int) vector.Mem { return a.Frame(4 * (8*row + column)) }
 	a.Loop(routine.Argument(a, unsafe.Offsetof(in.count)), func() {
-		l.transposedPass(func(v vector.Vec, row, column int) {
+		l.transposedPass(l.fastPass, func(v vector.Vec, row, column int) {
 			step := a.Vec()
 			a.Load(vector.Int16, v, vector.At(blocks, 2*(8*row+column)), a.Lanes())
 			a.Load(vector.Int16, step, vector.At(steps, 2*(8*row+column)), a.Lanes())
 			a.Binary(vector.IntMul, v, v, step)
 			a.Free(step)
-		}, func(v vector.Vec, row, column int) { a.Store(vector.Word, between(row, column), v, a.Lanes()) })
-		l.transposedPass(func(v vector.Vec, row, column int) { a.Move(v, between(row, column)) }, func(v vector.Vec, row, column int) {
+		}, l.toFrame(0))
+		l.transposedPass(l.fastPass, l.fromFrame(0), func(v vector.Vec, row, column int) {
 			a.Shift(vector.ShiftLeft, v, v, 16)
 			a.Shift(vector.ShiftRightSigned, v, v, 16+keptBits+3)
 			l.add(v, l.number(128))
@@ -153,8 +163,8 @@ type lineArguments struct {
 	count               int
 }
 
-// alongLines makes such a routine, of a step that writes so many bytes for each that it reads from a line.
-func alongLines(written int, step func(l lanes, out vector.Mem, lines []vector.Reg)) func() *jit.Func {
+// alongLines makes such a routine, of a step in which each lane has so many bytes of out and of each line.
+func alongLines(outBytes, lineBytes int, step func(l lanes, out vector.Mem, lines []vector.Reg)) func() *jit.Func {
 	return routine.New(func(a *vector.Asm) bool {
 		var in lineArguments
 		var lines []vector.Reg
@@ -165,9 +175,9 @@ func alongLines(written int, step func(l lanes, out vector.Mem, lines []vector.R
 		a.While(count, vector.GE, vector.Imm(a.Lanes()), func() {
 			step(lanes{a}, vector.At(out, 0), lines)
 			for _, line := range lines {
-				a.Advance(line, a.Lanes())
+				a.Advance(line, lineBytes*a.Lanes())
 			}
-			a.Advance(out, written*a.Lanes())
+			a.Advance(out, outBytes*a.Lanes())
 			a.Advance(count, -a.Lanes())
 		})
 		a.Save(vector.At(a.Args, int(unsafe.Offsetof(in.count))), count)
@@ -175,7 +185,7 @@ func alongLines(written int, step func(l lanes, out vector.Mem, lines []vector.R
 	})
 }
 
-var doubleRoutine = alongLines(2, func(l lanes, out vector.Mem, lines []vector.Reg) {
+var doubleRoutine = alongLines(2, 1, func(l lanes, out vector.Mem, lines []vector.Reg) {
 	var in lineArguments
 	sums, halves, spare := l.Vecs(2), l.Vecs(2), l.Vec()
 	for i, sum := range sums {
@@ -208,8 +218,8 @@ func doubleInVectors(out, near, far []byte, leftBias, rightBias int) int {
 }
 
 // colourRoutine writes a word for each pixel, with red in its low byte.
-var colourRoutine = alongLines(4, func(l lanes, out vector.Mem, lines []vector.Reg) {
-	in, pixel, channel, term := l.Vecs(3), l.Vec(), l.Vec(), l.Vec()
+var colourRoutine = alongLines(4, 1, func(l lanes, out vector.Mem, lines []vector.Reg) {
+	in, pixel, channel := l.Vecs(3), l.Vec(), l.Vec()
 	for i, v := range in {
 		l.Load(vector.Uint8, v, vector.At(lines[i], 0), l.Lanes())
 	}
@@ -220,8 +230,7 @@ var colourRoutine = alongLines(4, func(l lanes, out vector.Mem, lines []vector.R
 		l.Move(channel, l.number(1<<15))
 		for j, weight := range weights {
 			if weight != 0 {
-				l.scaled(term, in[1+j], int(weight))
-				l.add(channel, term)
+				l.addScaled(channel, in[1+j], int(weight))
 			}
 		}
 		l.Shift(vector.ShiftRightSigned, channel, channel, 16)

@@ -48,3 +48,44 @@ func TestVectorsMakeLinesAsGoDoes(t *testing.T) {
 		}
 	}
 }
+
+func TestVectorsTransformBlocksAsGoDoes(t *testing.T) {
+	random, got := rand.New(rand.NewSource(1)), make([]block, 400)
+	samples := randomBytes(random, 64*len(got))
+	for i := range samples {
+		if i/8%2 == 0 { // the greatest contrast
+			samples[i] = samples[i] % 2 * 255
+		}
+	}
+	var divisors [64]float32
+	for i := range divisors {
+		divisors[i] = float32(8 * (1 + random.Intn(255)>>random.Intn(8)))
+	}
+	done := forwardInVectors(got, samples, &divisors)
+	if (done == 0) != (doubleRoutine() == nil) {
+		t.Errorf("%d blocks were done", done)
+	}
+	for x := range done {
+		var want block
+		if forwardBlock(&want, samples[8*x:], 8*len(got), &divisors); got[x] != want {
+			t.Fatalf("block %d is %v, want %v", x, got[x], want)
+		}
+	}
+}
+
+func TestVectorsReadLinesAsGoDoes(t *testing.T) {
+	random := rand.New(rand.NewSource(1))
+	for _, width := range []int{1, 8, 9, 700} {
+		upper, lower, got, want := randomBytes(random, 2*width), randomBytes(random, 2*width), make([]byte, width), make([]byte, width)
+		halve(got, upper, lower, halveInVectors(got, upper, lower))
+		if halve(want, upper, lower, 0); !bytes.Equal(got, want) {
+			t.Errorf("a line of %d is halved wrongly", width)
+		}
+		pixels := randomBytes(random, 3*width)
+		for x := range toYCCInVectors(got, upper, lower, pixels) {
+			if y, cb, cr := toYCC(pixels[3*x:]); y != got[x] || cb != upper[x] || cr != lower[x] {
+				t.Fatalf("pixel %d of %d is converted wrongly", x, width)
+			}
+		}
+	}
+}
