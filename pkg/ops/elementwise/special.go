@@ -12,20 +12,20 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// Special functions iterate until they converge, so they run on the host, in float64.
+// Special functions iterate until they converge, so they run on the host, in float64, unless they have a formula.
 func specialDefs() []op.Def {
 	return []op.Def{
-		special("Lgamma", logGamma),
-		special("Digamma", digamma),
-		special("Erfinv", math.Erfinv),
-		special("Ndtri", normalQuantile),
+		withFormula(special("Lgamma", logGamma), logGammaFormula),
+		withFormula(special("Digamma", digamma), digammaFormula),
+		withFormula(special("Erfinv", math.Erfinv), erfinvFormula),
+		withFormula(special("Ndtri", normalQuantile), quantileFormula),
 		special("Spence", spence),
 		special("BesselJ0", math.J0),
 		special("BesselJ1", math.J1),
 		special("BesselY0", math.Y0),
 		special("BesselY1", math.Y1),
-		special("BesselI0e", func(x float64) float64 { return scaledBesselI(0, x) }),
-		special("BesselI1e", func(x float64) float64 { return scaledBesselI(1, x) }),
+		withFormula(special("BesselI0e", func(x float64) float64 { return scaledBesselI(0, x) }), besselFormula(0)),
+		withFormula(special("BesselI1e", func(x float64) float64 { return scaledBesselI(1, x) }), besselFormula(1)),
 		special("BesselK0e", func(x float64) float64 { return scaledBesselK(0, x) }),
 		special("BesselK1e", func(x float64) float64 { return scaledBesselK(1, x) }),
 		special("BesselI0", func(x float64) float64 { return scaledBesselI(0, x) * math.Exp(math.Abs(x)) }),
@@ -106,6 +106,9 @@ func broadcastInputs(k *op.Call) ([]*tensor.Tensor, error) {
 	joint := jointShape(&op.Inference{In: shapes})
 	if joint == nil {
 		return nil, status.Invalidf("shapes %v cannot be broadcast together", shapes)
+	}
+	if !slices.ContainsFunc(shapes, func(shape tensor.Shape) bool { return !shape.Equal(joint[0]) }) {
+		return k.In, nil
 	}
 	return emit.Evaluate(k.Context, func(b *hlo.Builder) []*hlo.Value {
 		values := make([]*hlo.Value, len(k.In))
