@@ -70,7 +70,7 @@ func (l *loader) hostOp(step *graph.Step, functions []*block) (action, error) {
 	l.hasEffects = l.hasEffects || node.Op.Does(^op.Checks) || node.Op.Has(op.Handle)
 	fragment := l.fragment
 	return func(ctx context.Context, f *frame) error {
-		k := &op.Call{Node: node, Context: ctx, Env: f.call, In: make([]*tensor.Tensor, len(step.In))}
+		k := &op.Call{Node: node, Context: ctx, Env: f.call, In: make([]*tensor.Tensor, len(step.In)), MaxBytes: f.MaxCallBytes}
 		for i, number := range step.In {
 			var err error
 			if k.In[i], err = f.values[number].load(ctx); err != nil {

@@ -55,6 +55,11 @@ func TestEachLimitIsNamedAndHarmsNothing(t *testing.T) {
 		node { name: "start" op: "EmptyTensorList" input: "any" input: "any" `+intElements+` attr { key: "shape_type" value { type: DT_INT32 } } }
 		node { name: "next" op: "TensorListPushBack" input: "switch:1" input: "item" `+intElements+` }`)
 
+	manyExamples := constant("examples", "DT_STRING", "dim { size: 40000 }", `string_val: ""`) + constant("none", "DT_STRING", "dim { size: 0 }", "") +
+		constant("key", "DT_STRING", "", `string_val: "k"`) + `node { name: "y" op: "ParseExample" input: "examples" input: "none" input: "key"
+		attr { key: "Nsparse" value { i: 1 } } attr { key: "sparse_types" value { list { type: DT_FLOAT } } }
+		attr { key: "Ndense" value { i: 0 } } attr { key: "Tdense" value { list {} } } attr { key: "dense_shapes" value { list {} } } }`
+
 	c := start(t, stack.Config{Limits: stack.Limits{ModelBytes: 100_000, UnpackedBytes: 1 << 20, Nodes: 50, Nesting: 5, CallBytes: 1 << 20}}).Client()
 	load(t, c, "sound", bustest.Scale(2, -1))
 	for name, hostile := range map[string]struct {
@@ -68,6 +73,7 @@ func TestEachLimitIsNamedAndHarmsNothing(t *testing.T) {
 		"giant constant": {[]byte(constant("y", "DT_FLOAT", "dim { size: 1000000 } dim { size: 1000000 }", "float_val: 1")), "--max-tensor"},
 		"large result":   {[]byte(ramp("y", 1_000_000, "")), "--max-call-memory"},
 		"growing string": {growingString, "--max-call-memory"},
+		"many examples":  {[]byte(manyExamples), "--max-call-memory"},
 		"growing list":   {growingList, "--max-call-memory"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -2,7 +2,9 @@ package op
 
 import (
 	"context"
+	"sync/atomic"
 
+	"github.com/trestle-ml/trestle/internal/limit"
 	"github.com/trestle-ml/trestle/pkg/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -83,6 +85,18 @@ type Call struct {
 	In        []*tensor.Tensor
 	Env       Env
 	Functions Functions
+	// MaxBytes is the limit on the memory of a call, or 0 for none.
+	MaxBytes int
+	reserved atomic.Int64
+}
+
+// Reserve is for a kernel whose allocations together can be far larger than its inputs. It counts some items of a
+// size that are about to be allocated, and fails once the kernel's total passes the limit. Threads may share it.
+func (k *Call) Reserve(count, size int) error {
+	if k.MaxBytes > 0 && (count > k.MaxBytes/max(size, 1) || k.reserved.Add(int64(count*size)) > int64(k.MaxBytes)) {
+		return limit.CallMemory(k.MaxBytes)
+	}
+	return nil
 }
 
 // List returns the tensors of a named input.

@@ -100,6 +100,10 @@ var featureKinds = [...]string{"sparse", "dense", "ragged"}
 // parse reads one of the examples' maps, with a reader for each of featureKinds.
 func (r request) parse(field protowire.Number, readers ...featureReader) error {
 	keys := slices.Concat(r.keys("sparse_keys"), r.keys("dense_keys"), r.keys("ragged_keys"))
+	const entryBytes = 32 // a span, a split and room for a value, even where the example lacks the key
+	if err := r.Reserve(len(keys)*r.In[0].Len(), entryBytes); err != nil {
+		return err
+	}
 	if slices.Sort(keys); r.prefix == "" && len(slices.Compact(keys)) < len(keys) {
 		keys = nil // TensorFlow cannot index a key that is asked for twice, and then finds no feature at all
 	}
@@ -253,7 +257,7 @@ func readDense(r request, encoded features, i int, c *column) error {
 	if err != nil {
 		return err
 	}
-	values, err := c.padded(c.splits, shape, fallback)
+	values, err := c.padded(r.Call, c.splits, shape, fallback)
 	if err == nil {
 		r.emitDense("dense_values", values)
 	}

@@ -1,6 +1,7 @@
 package parsing
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
+	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -180,13 +182,16 @@ func (c *column) blame(example int, err error) error {
 }
 
 // padded returns the rows, each filled out to the given shape.
-func (c *column) padded(splits []int, shape tensor.Shape, padding *tensor.Tensor) (*tensor.Tensor, error) {
+func (c *column) padded(k *op.Call, splits []int, shape tensor.Shape, padding *tensor.Tensor) (*tensor.Tensor, error) {
 	values, whole := c.values(), dense.Rows(len(splits)-1, shape)
 	if err := tensor.CheckSize(c.dtype, whole); err != nil {
 		return nil, err
 	}
 	if values.Len() == whole.Size() {
 		return values.View(0, whole), nil
+	}
+	if err := k.Reserve(whole.Size(), cmp.Or(c.dtype.Size(), int(unsafe.Sizeof("")))); err != nil {
+		return nil, err
 	}
 	result := tensor.New(c.dtype, whole)
 	dense.Fill(result, padding)

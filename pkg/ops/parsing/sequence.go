@@ -124,7 +124,7 @@ func readDenseList(r request, encoded features, i int, c *column) error {
 		}
 		lengths[example], starts[example+1] = int64(steps[example+1]-steps[example]), c.splits[steps[example+1]]
 	}
-	values, err := c.padded(starts, dense.Rows(longest(steps), shape), tensor.New(c.dtype, nil))
+	values, err := c.padded(r.Call, starts, dense.Rows(longest(steps), shape), tensor.New(c.dtype, nil))
 	if err == nil {
 		r.emitDense("dense_values", values)
 		r.emitDense("dense_lengths", tensor.Vector(lengths...))
