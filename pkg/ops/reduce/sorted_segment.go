@@ -47,15 +47,15 @@ type segments struct {
 func (s segments) reduce(data *tensor.Tensor) (*tensor.Tensor, error) {
 	switch dtype := data.DType(); {
 	case dtype == tensor.Float64:
-		return reduceSegments(s, data, extremeOr[float64](s.combiner), quotient[float64])
+		return reduceSegments(s, data, extremeOr[float64](s.combiner, dtype), quotient[float64])
 	case dtype.IsFloat():
-		return reduceSegments(s, data, extremeOr[float32](s.combiner), quotient[float32])
+		return reduceSegments(s, data, extremeOr[float32](s.combiner, dtype), quotient[float32])
 	case dtype.IsComplex():
 		return reduceSegments(s, data, multiply[complex128], func(sum complex128, count int) complex128 { return sum / complex(float64(count), 0) })
 	case dtype == tensor.Uint64:
-		return reduceSegments(s, data, extremeOr[uint64](s.combiner), quotient[uint64])
+		return reduceSegments(s, data, extremeOr[uint64](s.combiner, dtype), quotient[uint64])
 	default:
-		return reduceSegments(s, data, extremeOr[int64](s.combiner), wrappedQuotient(dtype))
+		return reduceSegments(s, data, extremeOr[int64](s.combiner, dtype), wrappedQuotient(dtype))
 	}
 }
 
@@ -85,18 +85,33 @@ func multiply[T number](out, row []T) {
 	}
 }
 
+func isNaN[T ordered](x T) bool { return x != x }
+
 // extremeOr returns the fold for a maximum or a minimum, and otherwise for a product.
-func extremeOr[T ordered](combiner hlo.Op) func(out, row []T) {
+//
+// Their NaNs fall as in TensorFlow on x86, which takes columns a vector at a time for as long as it can. In those a NaN is
+// passed over, and in the rest it replaces what came before and is replaced by what follows.
+func extremeOr[T ordered](combiner hlo.Op, dtype tensor.DType) func(out, row []T) {
 	if !isExtreme(combiner) {
 		return multiply[T]
 	}
+	lanes, identity := 32/max(dtype.Size(), 4), dense.As[T](hlo.Identity(combiner, dtype))[0]
 	return func(out, row []T) {
 		for i, value := range row {
+			best := min(out[i], value)
 			if combiner == hlo.Maximum {
-				out[i] = max(out[i], value)
-			} else {
-				out[i] = min(out[i], value)
+				best = max(out[i], value)
 			}
+			switch {
+			case !isNaN(best):
+			case !isNaN(value) || i >= len(row)/lanes*lanes:
+				best = value
+			case isNaN(out[i]):
+				best = identity
+			default:
+				best = out[i]
+			}
+			out[i] = best
 		}
 	}
 }
