@@ -30,25 +30,26 @@ func uniqueDefs() []op.Def {
 
 // grouping numbers the distinct values of a list in the order in which they first appear.
 type grouping struct {
-	groups []int // for each entry
-	firsts []int // for each group, the position of its first entry
+	groups []int32 // for each entry
+	firsts []int   // for each group, the position of its first entry
 }
 
 // group relies on Go's equality, under which the zeros are the same and every NaN differs, as in TensorFlow.
 // Its table never grows and holds only group numbers, which makes it several times as fast as a map.
 func group[T comparable](values []T, hash func(T) uint64) grouping {
-	g, unused := grouping{groups: make([]int, len(values))}, bits.LeadingZeros64(uint64(len(values)+len(values)/2+1))
-	table := make([]uint32, 1<<(64-unused)) // one more than a group's number, or 0
+	g, unused := grouping{groups: make([]int32, len(values))}, bits.LeadingZeros64(uint64(len(values)+len(values)/2+1))
+	table := make([]int32, 1<<(64-unused)) // one more than a group's number, or 0
+	var distinct []T                       // these lie closer together than in values
 	for i, value := range values {
 		at := int(hash(value) >> unused)
-		for table[at] != 0 && values[g.firsts[table[at]-1]] != value {
+		for table[at] != 0 && distinct[table[at]-1] != value {
 			at = (at + 1) & (len(table) - 1)
 		}
 		if table[at] == 0 {
-			g.firsts = append(g.firsts, i)
-			table[at] = uint32(len(g.firsts))
+			g.firsts, distinct = append(g.firsts, i), append(distinct, value)
+			table[at] = int32(len(distinct))
 		}
-		g.groups[i] = int(table[at] - 1)
+		g.groups[i] = table[at] - 1
 	}
 	return g
 }
@@ -61,7 +62,7 @@ var (
 
 func hashAny[T comparable](value T) uint64 { return maphash.Comparable(hashSeed, value) }
 
-func hashInteger(value int64) uint64 {
+func hashInteger[T int32 | int64](value T) uint64 {
 	const golden = 0x9e3779b97f4a7c15
 	high, low := bits.Mul64(uint64(value), hashFactor)
 	return (high ^ low) * golden
@@ -75,6 +76,8 @@ func groupElements(x *tensor.Tensor) grouping {
 		return group(x.Complex128s(), hashAny)
 	case dtype.IsFloat():
 		return group(x.Float64s(), hashAny)
+	case dtype == tensor.Int32:
+		return group(tensor.Data[int32](x), hashInteger)
 	default:
 		return group(dense.As[int64](x), hashInteger)
 	}
@@ -136,15 +139,15 @@ func unique(k *op.Call) ([]*tensor.Tensor, error) {
 		return nil, err
 	}
 	g, indexType := groupSlices(k.In[0], axis), k.OutTypes[1]
-	outputs := []*tensor.Tensor{take(k.In[0], axis, g.firsts), vector(indexType, g.groups)}
+	outputs := []*tensor.Tensor{take(k.In[0], axis, g.firsts), tensor.Vector(g.groups...).Cast(indexType)}
 	if len(k.OutTypes) == len(outputs) {
 		return outputs, nil
 	}
-	counts := make([]int, len(g.firsts))
+	counts := make([]int32, len(g.firsts))
 	for _, number := range g.groups {
 		counts[number]++
 	}
-	return append(outputs, vector(indexType, counts)), nil
+	return append(outputs, tensor.Vector(counts...).Cast(indexType)), nil
 }
 
 func listDifference(k *op.Call) ([]*tensor.Tensor, error) {
