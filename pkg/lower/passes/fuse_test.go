@@ -64,6 +64,10 @@ var kernelCounts = []struct {
 		w := f.input(90, 40).Mul(f.input(40))
 		return []*hlo.Value{w.Pad(w.Scalar(0), []int{0, 0}, []int{0, 8}, nil).Reshape(90, 3, 16).Transpose(1, 0, 2)}
 	}},
+	{"a complex logarithm", 1, func(f formula) []*hlo.Value {
+		z := f.Parameter(hlo.Type{DType: tensor.Complex64, Shape: tensor.Shape{30, 65}})
+		return []*hlo.Value{z.Log().Abs()}
+	}},
 	{"the magnitude of a complex product", 1, func(f formula) []*hlo.Value {
 		z := f.Parameter(hlo.Type{DType: tensor.Complex64, Shape: tensor.Shape{30, 65}})
 		return []*hlo.Value{z.Mul(f.input(30, 65).Apply(hlo.Complex, f.input(30, 65)).Exp()).Sub(f.input(65).Convert(z.DType)).Abs()}
