@@ -6,8 +6,8 @@ import (
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
 )
 
-// The exponential, the logarithm and the functions built on them. Erf, erfc and pow are for float32 only, and
-// a polynomial is a minimax fit to the function named beside it. Subnormal numbers count as zero, as in all generated code.
+// The exponential, the logarithm and the functions built on them. A polynomial for float32 is a minimax
+// fit to the function named beside it. Subnormal numbers count as zero, as in all generated code.
 
 var infinity = math.Inf(1)
 
@@ -90,30 +90,6 @@ func (g *Graph) tanh(x Node) Node {
 	return g.withSignOf(g.over(e, g.plus(e, g.float(2))), x)
 }
 
-func (g *Graph) erf(x Node) Node {
-	const saturated = 4
-	a := g.atMost(g.abs(x), saturated)
-	p := g.polynomial(a, -1.1283792, -0.6366154, -0.10282372, 0.01934388, -0.00020995048, // ln(erfc a)/a
-		-0.0012951441, 0.00043530145, -6.5339205e-05, 3.851245e-06)
-	return g.withSignOf(g.abs(g.modestExpm1(g.times(p, a))), x)
-}
-
-// erfc is exp(-a²)·t·p(1-t) for a = |x| and t = 2/(a+2).
-func (g *Graph) erfc(x Node) Node {
-	const vanished = 9.375
-	a := g.atMost(g.abs(x), vanished)
-	t := g.over(g.float(2), g.plus(a, g.float(2)))
-	// The polynomial is in 2(1-t), which is a·t.
-	p := g.polynomial(g.times(a, t), 1, -1.2567562/2, 0.486396/4, 0.21292754/8, -0.107435696/16, -0.062017936/32,
-		-0.07136198/64, 0.0969601/128, -0.0013562302/256, -0.015297657/512)
-	// Rounding a² would cost up to 64 ulp, so it is formed inside the reduction, where most of it cancels.
-	negated := g.neg(a)
-	n := g.unary(vector.Floor, g.times(g.times(negated, a), g.float(math.Log2E)))
-	r := g.fma(n, g.float(-g.precision().ln2Low), g.fma(negated, a, g.times(n, g.float(-g.precision().ln2High))))
-	upper := g.times(g.times(p, t), g.scaledExp(n, r))
-	return g.choose(g.is(x, vector.Less, 0), g.minus(g.float(2), upper), upper)
-}
-
 // splitExponent returns e and m such that x = 2ᵉ·m, with m between √½ and √2, for a positive and finite x.
 func (g *Graph) splitExponent(x Node) (e, m Node) {
 	p, least := g.precision(), g.floatBits(math.Sqrt2/2)
@@ -129,6 +105,9 @@ func (g *Graph) atLogEdges(x, value Node) Node {
 	return g.or(value, g.is(x, vector.Less, 0)) // a full mask is a NaN
 }
 
+// atanhSeries is (2·atanh s - 2s)/s³ against s².
+var atanhSeries = []float64{2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13, 2.0 / 15, 2.0 / 17, 2.0 / 19, 2.0 / 21, 2.0 / 23, 2.0 / 25}
+
 // finiteLog is log for a positive and finite x.
 func (g *Graph) finiteLog(x Node) Node {
 	e, m := g.splitExponent(x)
@@ -137,7 +116,7 @@ func (g *Graph) finiteLog(x Node) Node {
 		// ln(1+f) is 2s + s³·p for s = f/(2+f), and 2s is f - s·f.
 		s := g.over(f, g.plus(f, g.float(2)))
 		z := g.times(s, s)
-		p := g.polynomial(z, 2.0/3, 2.0/5, 2.0/7, 2.0/9, 2.0/11, 2.0/13, 2.0/15, 2.0/17, 2.0/19, 2.0/21)
+		p := g.polynomial(z, atanhSeries[:10]...)
 		return g.fma(e, g.float(math.Ln2), g.fma(s, g.fma(z, p, g.neg(f)), f))
 	}
 	p := g.polynomial(f, -0.4999999, 0.33333948, -0.25001785, 0.19962157, -0.1657003, 0.14916763, -0.14309868, 0.087405376) // (ln(1+f)-f)/f²
@@ -167,7 +146,7 @@ func (g *Graph) exactProduct(a, b Node) (product, lost Node) {
 }
 
 // preciseLog returns the logarithm of a positive and finite x as the sum of two numbers, good to about
-// 30 bits. It uses ln m = 2·atanh s for s = (m-1)/(m+1).
+// 30 bits, or 63 in float64. It uses ln m = 2·atanh s for s = (m-1)/(m+1).
 func (g *Graph) preciseLog(x Node) (high, low Node) {
 	e, m := g.splitExponent(x)
 	f := g.minus(m, g.float(1))
@@ -176,10 +155,27 @@ func (g *Graph) preciseLog(x Node) (high, low Node) {
 	// What s lacks is (f - s·(2+f)) / (2+f).
 	twiceLost := g.times(g.fma(g.neg(s), f, g.fma(s, g.float(-2), f)), g.plus(inverse, inverse))
 	z := g.times(s, s)
-	p := g.polynomial(z, 0.6666666, 0.40000972, 0.28498766, 0.2428001) // (2·atanh s - 2s)/s³
-	tail := g.fma(g.times(s, z), p, g.fma(e, g.float(single.ln2Low), g.fma(twiceLost, z, twiceLost)))
-	high, low = g.quickSum(g.times(e, g.float(single.ln2High)), g.plus(s, s))
-	return g.quickSum(high, g.plus(low, tail))
+	tail := g.fma(e, g.float(g.precision().ln2Low), g.fma(twiceLost, z, twiceLost))
+	high, low = g.quickSum(g.times(e, g.float(g.precision().ln2High)), g.plus(s, s))
+	if !g.long {
+		p := g.polynomial(z, 0.6666666, 0.40000972, 0.28498766, 0.2428001) // (2·atanh s - 2s)/s³
+		return g.quickSum(high, g.plus(low, g.fma(g.times(s, z), p, tail)))
+	}
+	// A power in float64 can have a logarithm eight times as large, so the rounding of the series' first term would show.
+	term, rest := g.preciseAtanhTerms(s)
+	high, lost := g.quickSum(high, term)
+	return g.quickSum(high, g.plus(g.plus(low, lost), g.plus(tail, rest)))
+}
+
+// preciseAtanhTerms returns 2·atanh s - 2s as ⅔s³, rounded, and the rest.
+func (g *Graph) preciseAtanhTerms(s Node) (first, rest Node) {
+	const twoThirds = 2.0 / 3
+	const twoThirdsLost = 0x1p-53 / 3
+	z, zLost := g.exactProduct(s, s)
+	cube, cubeLost := g.exactProduct(z, s)
+	first, firstLost := g.exactProduct(cube, g.float(twoThirds))
+	lost := g.fma(g.fma(zLost, s, cubeLost), g.float(twoThirds), firstLost)
+	return first, g.fma(cube, g.fma(z, g.polynomial(z, atanhSeries[1:]...), g.float(twoThirdsLost)), lost)
 }
 
 // preciseExp returns the exponential of high+low with hardly more than one rounding, so that powers of whole numbers come out whole.

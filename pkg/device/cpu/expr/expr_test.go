@@ -175,6 +175,9 @@ func TestEveryPrimitiveAgreesWithTheEvaluator(t *testing.T) {
 func checkPrimitive(t *testing.T, v *hlo.Value, operands []*tensor.Tensor) {
 	t.Run(fmt.Sprint(v.Op, hlo.TypesOf(v.Operands)), func(t *testing.T) {
 		tolerance := map[tensor.DType]float64{tensor.Float64: 1e-15, tensor.Float32: 1e-6, tensor.Float16: 1e-3, tensor.BFloat16: 1e-2}[v.DType]
+		if v.Op == hlo.Power {
+			tolerance = max(tolerance, 1e-14) // the evaluator's own error. TestPowersOfFloat64AreAccurate has an exact judge
+		}
 		want := hlo.EvaluateOne(v, operands)[0]
 		for _, registers := range []int{MinVecs, vector.Host().Vecs} {
 			if err := kerneltest.Compare(run(t, v, operands, registers), want, tolerance); err != nil {

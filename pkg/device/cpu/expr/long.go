@@ -37,8 +37,10 @@ func SupportsWithLongs(v *hlo.Value) bool {
 		return false
 	}
 	switch v.Op {
-	case hlo.Power, hlo.Popcnt, hlo.Erf, hlo.Erfc, hlo.Sine, hlo.Cosine, hlo.Tan:
+	case hlo.Popcnt, hlo.Sine, hlo.Cosine, hlo.Tan:
 		return false
+	case hlo.Power:
+		return from == tensor.Float64
 	default:
 		return v.Op.IsElementwise()
 	}

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/vector"
+	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // twoOverPi has a row for each run of 16 exponents. Row k is 2/π·2^(16k) modulo 2²⁵, as the sum of four
@@ -92,6 +93,31 @@ func (g *Graph) tan(x Node) Node {
 	sine, cosine := g.sineAndCosine(f)
 	odd := g.isOdd(n)
 	return g.unlessTiny(x, g.over(g.choose(odd, g.neg(cosine), sine), g.choose(odd, sine, cosine)))
+}
+
+// ModestAngle is the size below which ModestSine is accurate.
+const ModestAngle = 1 << 32
+
+// ModestSine returns the sine of a float64 angle plus some quarter turns. Larger angles would need a table of 2/π that is too long for a register.
+func (g *Graph) ModestSine(x Node, quarterTurns uint64) Node {
+	g = g.on(tensor.Float64)
+	// The sum has the number of quarter turns in its low bits, even if that is negative.
+	offset := g.float(1.5 * g.wholeNumbers())
+	turns := g.fma(x, g.float(2/math.Pi), offset)
+	n, r := g.minus(turns, offset), x
+	for _, part := range []float64{0x1.921fb54442d18p0, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110} { // π/2
+		r = g.fma(n, g.float(-part), r)
+	}
+	var series [2][]float64 // of the cosine and the sine, from their second terms
+	for power, term := range inverseFactorials(18)[2:] {
+		series[power%2] = append(series[power%2], term*float64(power/2%2*2-1))
+	}
+	z := g.times(r, r)
+	sine := g.choose(g.is(x, vector.Equal, 0), x, g.fma(g.times(r, z), g.polynomial(z, series[1]...), r)) // a zero keeps its sign
+	cosine := g.fma(z, g.polynomial(z, series[0]...), g.float(1))
+	turns = g.binary(vector.IntAdd, turns, g.bits(quarterTurns))
+	odd := g.binary(vector.IntEqual, g.and(turns, g.bits(1)), g.bits(1))
+	return g.xor(g.choose(odd, cosine, sine), g.and(g.shift(vector.ShiftLeft, turns, 62), g.signBit()))
 }
 
 // atan2 brings the point (x, y) to within an eighth of a half turn of the first axis, where the series is short.

@@ -1,5 +1,6 @@
 // Package panel speeds up the dots and convolutions that have no tile kernels: those of float64, and of integers of 32 and
 // 64 bits. Go loops still cut and pack the operands, and a generated routine multiplies the blocks.
+// It does sines and cosines of float64 with a routine too.
 //
 // This package is internal to Trestle and may change in any release.
 package panel
@@ -15,13 +16,17 @@ import (
 // Generator makes panel kernels. All programs share their code, so it has none to seal or free.
 type Generator struct{ portable.Generator }
 
-// Generate returns the kernel for a dot or a convolution of a type that it knows, and declines anything else.
+// Generate returns the kernel for an instruction that it has a routine for, and declines any other.
 func (Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
-	product := products[v.DType]
-	if v.Op != hlo.DotGeneral && v.Op != hlo.Convolution || product == nil {
+	var k *kernel.Kernel
+	switch product := products[v.DType]; {
+	case product != nil && (v.Op == hlo.DotGeneral || v.Op == hlo.Convolution):
+		k = product(v)
+	case functions[v.Op] != nil && v.DType == tensor.Float64:
+		k = function(v)
+	default:
 		return nil, nil
 	}
-	k := product(v)
 	k.Name = "panel:" + v.Op.String()
 	return k, nil
 }

@@ -28,3 +28,10 @@ func TestProductsMatchTheEvaluator(t *testing.T) {
 		}
 	}
 }
+
+func TestFunctionsMatchTheEvaluator(t *testing.T) {
+	x := hlo.NewBuilder().Parameter(hlo.Type{DType: tensor.Float64, Shape: tensor.Shape{3, 4001}})
+	for op := range functions {
+		kerneltest.Check(t, Generator{}, x.Apply(op), kerneltest.RandomFor(rand.New(rand.NewPCG(1, 2)), []*hlo.Value{x}), 1e-15)
+	}
+}

@@ -2,7 +2,6 @@ package routine
 
 import (
 	"math"
-	"slices"
 	"unsafe"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/expr"
@@ -16,7 +15,12 @@ import (
 type Function struct {
 	routine
 	plain func(float64) float64
+	// isPeriodic is set if the code for float64 takes only modest angles.
+	isPeriodic bool
 }
+
+// quarterTurns says how far each periodic function is ahead of the sine.
+var quarterTurns = map[hlo.Op]uint64{hlo.Sine: 0, hlo.Cosine: 1}
 
 // The functions are as accurate as those of loop kernels.
 var (
@@ -35,9 +39,27 @@ func Apply[T Float](f *Function, values []T) {
 		}
 		return
 	}
-	for part := range slices.Chunk(values, maxWork) {
+	for len(values) > 0 {
+		part := values[:min(maxWork, len(values))]
+		if f.isPeriodic && unsafe.Sizeof(part[0]) == 8 {
+			part = modestStart(part)
+		}
+		if len(part) == 0 {
+			values[0], values = T(f.plain(float64(values[0]))), values[1:]
+			continue
+		}
 		code.Call(unsafe.Pointer(&functionArguments{unsafe.Pointer(&part[0]), len(part)}))
+		values = values[len(part):]
 	}
+}
+
+func modestStart[T Float](angles []T) []T {
+	for i, angle := range angles {
+		if math.Abs(float64(angle)) >= expr.ModestAngle {
+			return angles[:i]
+		}
+	}
+	return angles
 }
 
 type functionArguments struct {
@@ -46,20 +68,22 @@ type functionArguments struct {
 }
 
 func newFunction(op hlo.Op, plain func(float64) float64) *Function {
-	return &Function{plain: plain, routine: newRoutine(func(a *vector.Asm, dtype tensor.DType) bool {
+	turns, isPeriodic := quarterTurns[op]
+	return &Function{plain: plain, isPeriodic: isPeriodic, routine: newRoutine(func(a *vector.Asm, dtype tensor.DType) bool {
 		const mostVectors = 2
 		scalar := hlo.Type{DType: dtype}
 		instruction := &hlo.Value{Type: scalar, Op: op, Operands: []*hlo.Value{{Type: scalar}}}
-		if !expr.SupportsWithLongs(instruction) {
-			return false
-		}
 		var in functionArguments
 		values, left := Argument(a, unsafe.Offsetof(in.values)), Argument(a, unsafe.Offsetof(in.count))
 		inPieces(a, dtype, left, mostVectors, func(vectors, count int) {
 			g := expr.New(a)
 			g.Interleave(vectors, func(i int) {
 				at := vector.At(values, i*count*dtype.Size())
-				g.Store(dtype, at, g.Apply(instruction, g.Load(dtype, at, count)), count)
+				if x := g.Load(dtype, at, count); isPeriodic && dtype == tensor.Float64 {
+					g.Store(dtype, at, g.ModestSine(x, turns), count)
+				} else {
+					g.Store(dtype, at, g.Apply(instruction, x), count)
+				}
 			})
 			g.Emit()
 			a.Advance(values, vectors*count*dtype.Size())

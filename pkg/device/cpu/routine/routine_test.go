@@ -109,6 +109,25 @@ func TestFunctionsReachEveryElementAndNoMore(t *testing.T) {
 	testFunctions[float64](t, 1e-14)
 }
 
+func TestSinesOfFloat64(t *testing.T) {
+	random := rand.New(rand.NewSource(1))
+	angles := []float64{0, math.Copysign(0, -1), 1e-300, math.Inf(1), math.NaN(), -1e300, 1 << 32, 1<<32 - 1}
+	for range 20_000 {
+		angles = append(angles, math.Ldexp(2*random.Float64()-1, random.Intn(60)-20))
+	}
+	for _, f := range []*Function{Sin, Cos} {
+		got := slices.Clone(angles)
+		Apply(f, got)
+		for i, angle := range angles {
+			// Near a zero, Go's own result is good only beside 1.
+			want := f.plain(angle)
+			if math.Abs(got[i]-want) > 4e-16*min(1, max(math.Abs(angle), math.Abs(want))) || math.IsNaN(got[i]) != math.IsNaN(want) || angle == 0 && math.Signbit(got[i]) != math.Signbit(want) {
+				t.Fatalf("at %v, got %v, want %v", angle, got[i], want)
+			}
+		}
+	}
+}
+
 func TestGreatestIsTheFirstThatNoneIsAbove(t *testing.T) {
 	random := rand.New(rand.NewSource(1))
 	for _, count := range append(hlo.Axes(300)[1:], 2*maxWork+77) {
