@@ -64,9 +64,9 @@ var kernelCounts = []struct {
 		w := f.input(90, 40).Mul(f.input(40))
 		return []*hlo.Value{w.Pad(w.Scalar(0), []int{0, 0}, []int{0, 8}, nil).Reshape(90, 3, 16).Transpose(1, 0, 2)}
 	}},
-	{"a complex logarithm", 1, func(f formula) []*hlo.Value {
+	{"the real part of a complex logarithm", 1, func(f formula) []*hlo.Value {
 		z := f.Parameter(hlo.Type{DType: tensor.Complex64, Shape: tensor.Shape{30, 65}})
-		return []*hlo.Value{z.Log().Abs()}
+		return []*hlo.Value{z.Log().Apply(hlo.Real)}
 	}},
 	{"the magnitude of a complex product", 1, func(f formula) []*hlo.Value {
 		z := f.Parameter(hlo.Type{DType: tensor.Complex64, Shape: tensor.Shape{30, 65}})
