@@ -21,7 +21,7 @@ func BenchmarkOps(b *testing.B) {
 	}
 	for name, inputs := range map[string][]*tensor.Tensor{
 		"Cholesky": {definite(400)}, "MatrixSolve": {noise(300, 300), noise(300, 50)}, "MatrixInverse": {noise(300, 300)}, "BatchMatrixInverse": {noise(10000, 4, 4)},
-		"MatrixDeterminant": {noise(400, 400)}, "Qr": {noise(300, 200)}, "Svd": {noise(128, 128)}, "SelfAdjointEigV2": {noise(128, 128)},
+		"MatrixDeterminant": {noise(400, 400)}, "Qr": {noise(300, 200)}, "Svd": {noise(128, 128)}, "BatchSvd": {noise(3000, 3, 3)}, "SelfAdjointEigV2": {noise(128, 128)},
 	} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

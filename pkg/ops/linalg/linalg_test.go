@@ -13,6 +13,14 @@ import (
 
 // Factors are not unique, so beyond the small recorded cases they are checked by multiplying them out.
 
+// narrow undoes widen.
+func narrow[T scalar](z complex128) T {
+	if x, isComplex := any(z).(T); isComplex {
+		return x
+	}
+	return any(real(z)).(T)
+}
+
 func noise[T scalar](random *rand.Rand, rows, cols int) matrix[T] {
 	m := newMatrix[T](rows, cols)
 	for i := range m.data {
@@ -127,6 +135,9 @@ func testSpectra[T scalar](t *testing.T) {
 		wantFactors(t, a, singular[T]{values, vectors, vectors}, unit, alone.values)
 	}
 	awkward(check)
+	for _, rows := range []int{140, 141} {
+		check(noise[T](rand.New(rand.NewSource(1)), rows, 2*band+5), 1)
+	}
 	eachMatrix(false, func(a matrix[T]) { check(a, 1) })
 	eachMatrix(true, func(a matrix[T]) { check(a, 1) })
 }

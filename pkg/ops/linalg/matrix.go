@@ -19,15 +19,15 @@ func widen[T scalar](x T) complex128 {
 	return complex(any(x).(float64), 0)
 }
 
-// narrow undoes widen.
-func narrow[T scalar](z complex128) T {
-	if x, isComplex := any(z).(T); isComplex {
-		return x
+func fromReal[T scalar](x float64) (result T) {
+	switch p := any(&result).(type) {
+	case *float64:
+		*p = x
+	case *complex128:
+		*p = complex(x, 0)
 	}
-	return any(real(z)).(T)
+	return result
 }
-
-func fromReal[T scalar](x float64) T { return narrow[T](complex(x, 0)) }
 
 func conj[T scalar](x T) T {
 	if z, isComplex := any(&x).(*complex128); isComplex {
@@ -137,6 +137,9 @@ func (m matrix[T]) lower() matrix[T] {
 
 func (m matrix[T]) swapRows(i, j int) {
 	a, b := m.row(i), m.row(j)
+	for ; len(a) >= 4; a, b = a[4:], b[4:] {
+		*(*[4]T)(a), *(*[4]T)(b) = [4]T(b), [4]T(a)
+	}
 	for c := range a {
 		a[c], b[c] = b[c], a[c]
 	}
@@ -186,15 +189,6 @@ func (m matrix[T]) adjoint() matrix[T] {
 // from returns the part of m that starts at a row and a column, or nothing if that is past its end.
 func (m matrix[T]) from(i, j int) routine.Matrix[T] {
 	return routine.Matrix[T]{Data: m.data[min(i*m.cols+j, len(m.data)):], Stride: m.cols}
-}
-
-// negated returns a copy of a part of m, with its signs changed, in spare memory.
-func (m matrix[T]) negated(spare []T, i, j, rows, cols int) matrix[T] {
-	part := matrix[T]{rows, cols, spare[:rows*cols]}
-	for r := range rows {
-		routine.Scale(part.row(r), m.row(i + r)[j:], -1)
-	}
-	return part
 }
 
 func (m matrix[T]) times(other matrix[T]) matrix[T] {

@@ -2,28 +2,37 @@ package linalg
 
 import (
 	"context"
+	"slices"
 
 	"github.com/trestle-ml/trestle/pkg/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// factorQR overwrites a with R, and returns that many columns of Q.
-func factorQR[T scalar](ctx context.Context, a matrix[T], columns int) matrix[T] {
-	reflectors := make([]reflector[T], 0, min(a.rows, a.cols))
+// triangulate overwrites a with R, and returns the reflectors that took it there.
+func triangulate[T scalar](ctx context.Context, a matrix[T]) []reflector[T] {
+	reflectors, spare := make([]reflector[T], 0, min(a.rows, a.cols)), make([]T, min(band, a.cols)*a.rows)
 	for first := 0; first < cap(reflectors) && ctx.Err() == nil; first += band {
-		end := min(first+band, cap(reflectors))
-		for j := first; j < end; j++ {
-			reflectors = append(reflectors, clearing(a, j, j))
-			reflectors[j].applyLeft(a, j+1, end)
-			a.row(j)[j] = fromReal[T](reflectors[j].kept)
+		size := min(band, cap(reflectors)-first)
+		columns := a.transposed(spare, first, first, a.rows-first, size)
+		for j := range size {
+			r := newReflector(j, slices.Clone(columns.row(j)[j:]))
+			reflector[T]{start: j, v: conjugates(r.v), tau: r.tau}.applyRight(columns, j+1) // its transpose
+			columns.row(j)[j], r.start = fromReal[T](r.kept), first+j
+			reflectors = append(reflectors, r)
 		}
-		applyTogether(ctx, reflectors[first:], a, end)
+		transpose(a.from(first, first), columns.from(0, 0), size, size)
+		applyTogether(ctx, reflectors[first:], a, first+size)
 	}
 	for i := range a.rows {
 		clear(a.row(i)[:min(i, a.cols)])
 	}
-	return undo(ctx, reflectors, identity[T](a.rows, columns), true)
+	return reflectors
+}
+
+// factorQR overwrites a with R, and returns that many columns of Q.
+func factorQR[T scalar](ctx context.Context, a matrix[T], columns int) matrix[T] {
+	return undo(ctx, triangulate(ctx, a), identity[T](a.rows, columns), true)
 }
 
 // basisSize returns how many columns the orthogonal factor along one side has.

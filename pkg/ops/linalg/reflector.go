@@ -93,7 +93,7 @@ func applyTogether[T scalar](ctx context.Context, reflectors []reflector[T], a m
 		}
 		return
 	}
-	rows, sums := newMatrix[T](count, a.rows-start), newMatrix[T](count, columns)
+	rows, sums := newMatrix[T](count, reflectors[0].start+len(reflectors[0].v)-start), newMatrix[T](count, columns)
 	for i, r := range reflectors {
 		copy(rows.row(i)[r.start-start:], conjugates(r.v))
 	}

@@ -19,34 +19,36 @@ func factorSmallLU[T scalar](a matrix[T], origins []int) (sign T) {
 			a.swapRows(j, pivot)
 			origins[j], origins[pivot], sign = origins[pivot], origins[j], -sign
 		}
-		for i, top := j+1, a.row(j)[j:]; i < a.rows && top[0] != 0; i++ {
-			row := a.row(i)[j:]
-			row[0] /= top[0]
-			subtractScaled(row[1:], row[0], top[1:])
+		top := a.row(j)[j:]
+		for at := (j+1)*a.cols + j; at < len(a.data) && top[0] != 0; at += a.cols {
+			by := a.data[at] / top[0]
+			a.data[at] = by
+			for c := 1; c < len(top); c++ {
+				a.data[at+c] -= by * top[c]
+			}
 		}
 	}
 	return sign
 }
 
-func subtractScaled[T scalar](y []T, by T, x []T) {
-	for i, value := range x[:len(y)] {
-		y[i] -= by * value
-	}
-}
-
 // substituteSmall is substitute.
 func substituteSmall[T scalar](a, b matrix[T], lower, unit bool) {
+	x, columns := b.data, b.cols
 	for step := range a.rows {
-		i, solved := step, 0
+		i, solved, by := step, 0, T(1)
 		if !lower {
 			i, solved = a.rows-1-step, a.rows-step
 		}
-		row := b.row(i)
-		for j := solved; j < solved+step; j++ {
-			subtractScaled(row, a.at(i, j), b.row(j))
+		if !unit {
+			by /= a.at(i, i)
 		}
-		for c, by := 0, 1/a.at(i, i); c < len(row) && !unit; c++ {
-			row[c] *= by
+		weights := a.row(i)[solved:][:step]
+		for c := range columns {
+			rest, at := x[i*columns+c], solved*columns+c
+			for _, weight := range weights {
+				rest, at = rest-weight*x[at], at+columns
+			}
+			x[i*columns+c] = rest * by
 		}
 	}
 }

@@ -5,8 +5,6 @@ import (
 	"math"
 
 	"github.com/trestle-ml/trestle/pkg/device/cpu/routine"
-	"github.com/trestle-ml/trestle/pkg/ops/internal/dense"
-	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // Hermitian eigenvalues and singular values are found alike. Reflectors reduce the matrix to two real diagonals, and
@@ -22,11 +20,12 @@ func normalise[T scalar](a matrix[T]) int {
 	return exponent
 }
 
-// basis gathers the vectors along one side. Until the end they are the rows of turned, which is empty if they are not wanted.
+// basis gathers the vectors along one side. Until the end they are the rows of a matrix, of which turned has strips of columns.
+// Each strip lies by itself, so that it stays in one core's cache. There are none if the vectors are not wanted.
 type basis[T scalar] struct {
 	reflectors []reflector[T]
-	turned     matrix[float64]
-	// The rotations of many steps wait to be applied together, to a strip of turned at a time.
+	turned     []matrix[float64]
+	// The rotations of many steps wait to be applied together, to a strip at a time.
 	steps []step
 	room  []routine.Rotation
 	used  int
@@ -41,8 +40,12 @@ type step struct {
 func newBasis[T scalar](size int, wanted bool) *basis[T] {
 	const waitingSteps = 64
 	b := &basis[T]{reflectors: make([]reflector[T], 0, size), room: make([]routine.Rotation, size*min(size, waitingSteps))}
-	if wanted {
-		b.turned = identity[float64](size, size)
+	for first := 0; first < size && wanted; first += strip {
+		m := newMatrix[float64](size, min(strip, size-first))
+		for j := range m.cols {
+			m.row(first + j)[j] = 1
+		}
+		b.turned = append(b.turned, m)
 	}
 	return b
 }
@@ -59,9 +62,11 @@ func (b *basis[T]) next(ctx context.Context, block diagonals, start int) []routi
 
 // catchUp applies the steps that are waiting.
 func (b *basis[T]) catchUp(ctx context.Context) {
-	inStrips(ctx, b.turned.cols, 4*b.used, func(column, columns int) {
-		for _, s := range b.steps {
-			routine.Rotate(b.turned.from(s.start, column), columns, s.rotations)
+	inStrips(ctx, strip*len(b.turned), 4*b.used, func(first, count int) {
+		for _, m := range b.turned[first/strip:][:count/strip] {
+			for _, s := range b.steps {
+				routine.Rotate(m.from(s.start, 0), m.cols, s.rotations)
+			}
 		}
 	})
 	b.steps, b.used = b.steps[:0], 0
@@ -69,13 +74,12 @@ func (b *basis[T]) catchUp(ctx context.Context) {
 
 // vectors returns them as columns in the given order. Any further columns complete the basis.
 func (b *basis[T]) vectors(ctx context.Context, order []int, rows, cols int) matrix[T] {
-	if b.turned.rows == 0 {
-		return matrix[T]{}
-	}
-	result, turned := identity[T](rows, cols), dense.As[T](tensor.Vector(b.turned.data...))
-	for j, from := range order {
-		for i, value := range turned[from*len(order):][:len(order)] {
-			result.data[i*cols+j] = value
+	result := identity[T](rows, cols)
+	for k, m := range b.turned {
+		for j, from := range order {
+			for i, value := range m.row(from) {
+				result.data[(k*strip+i)*cols+j] = fromReal[T](value)
+			}
 		}
 	}
 	return undo(ctx, b.reflectors, result, false)
@@ -102,14 +106,21 @@ func factorHermitian[T scalar](ctx context.Context, a matrix[T], withVectors boo
 	}
 	err := d.settle(ctx, func(block diagonals, start int) { block.symmetricStep(b.next(ctx, block, start)) })
 	b.catchUp(ctx)
-	order := ranked(d.main, func(x float64) float64 { return x })
-	return ordered[T](d.main, order, exponent), b.vectors(ctx, order, n, n), err
+	order, vectors := ranked(d.main, func(x float64) float64 { return x }), matrix[T]{}
+	if withVectors {
+		vectors = b.vectors(ctx, order, n, n)
+	}
+	return ordered[T](d.main, order, exponent), vectors, err
 }
 
 // factorTall uses up a finite matrix that has no more columns than rows. Its u has the given number of columns, and with 0 there are no vectors.
 func factorTall[T scalar](ctx context.Context, a matrix[T], size int) (singular[T], error) {
 	n, exponent := a.cols, normalise(a)
 	d, u, v := diagonals{make([]float64, n), make([]float64, n)}, newBasis[T](n, size > 0), newBasis[T](n, size > 0)
+	rows, shortening := a.rows, []reflector[T](nil)
+	if n > smallSide && rows >= 2*n { // QR takes its reflectors a band at a time, and leaves only a square for the slower work
+		shortening, a = triangulate(ctx, a), matrix[T]{n, n, a.data[:n*n]}
+	}
 	for j := 0; j < n && ctx.Err() == nil; j++ {
 		r := clearing(a, j, j)
 		r.applyLeft(a, j+1, n)
@@ -125,10 +136,15 @@ func factorTall[T scalar](ctx context.Context, a matrix[T], size int) (singular[
 	u.catchUp(ctx)
 	v.catchUp(ctx)
 	for j, value := range d.main {
-		if d.main[j] = math.Abs(value); value < 0 && size > 0 {
-			scale(u.turned.row(j), -1)
+		d.main[j] = math.Abs(value)
+		for i := 0; i < len(u.turned) && value < 0; i++ {
+			scale(u.turned[i].row(j), -1)
 		}
 	}
 	order := ranked(d.main, func(x float64) float64 { return -x })
-	return singular[T]{ordered[T](d.main, order, exponent), u.vectors(ctx, order, a.rows, size), v.vectors(ctx, order, n, n)}, err
+	f := singular[T]{values: ordered[T](d.main, order, exponent)}
+	if size > 0 {
+		f.u, f.v = undo(ctx, shortening, u.vectors(ctx, order, rows, size), false), v.vectors(ctx, order, n, n)
+	}
+	return f, err
 }

@@ -13,9 +13,12 @@ import (
 // band is how many rows or columns are finished together. What those before them contribute is then one product.
 const band = 24
 
+// strip is the fewest rows or columns that a thread takes.
+const strip = 32
+
 // inStrips shares some rows or columns among threads, given how many products each takes. It stops early if the context is done.
 func inStrips(ctx context.Context, count, products int, body func(first, count int)) {
-	const strip, productsPerCycle = 32, 8
+	const productsPerCycle = 8
 	err := parallel.Each(ctx, basics.CeilDiv(count, strip), products*strip/productsPerCycle, func(start, end int) {
 		body(start*strip, min(end*strip, count)-start*strip)
 	})
@@ -31,34 +34,36 @@ func substitute[T scalar](ctx context.Context, a, b matrix[T], lower, unit bool)
 		substituteSmall(a, b, lower, unit)
 	} else {
 		inStrips(ctx, b.cols, len(a.data)/2, func(first, columns int) { substituteColumns(ctx, a, b.from(0, first), columns, lower, unit) })
+		scale(b.data, -1)
 	}
 	return b
 }
 
+// substituteColumns leaves the solution with its signs changed, so that products with it are added.
 func substituteColumns[T scalar](ctx context.Context, a matrix[T], b routine.Matrix[T], columns int, lower, unit bool) {
-	spare := make([]T, min(band, a.rows)*a.rows)
-	for done := 0; done < a.rows && columns > 0 && ctx.Err() == nil; done += band {
-		rows := min(band, a.rows-done)
+	const together = band / 2
+	for done := 0; done < a.rows && columns > 0 && ctx.Err() == nil; done += together {
+		rows := min(together, a.rows-done)
 		first, solved := done, 0
 		if !lower {
 			first, solved = a.rows-done-rows, a.rows-done
 		}
 		if done > 0 {
-			routine.AddProduct(b.From(first, 0), a.negated(spare, first, solved, rows, done).from(0, 0), b.From(solved, 0), rows, columns, done)
+			routine.AddProduct(b.From(first, 0), a.from(first, solved), b.From(solved, 0), rows, columns, done)
 		}
-		weights := a.negated(spare, first, first, rows, rows)
 		for step := range rows {
-			i, start := step, 0
+			i, start := first+step, first
 			if !lower {
-				i, start = rows-1-step, rows-step
+				i, start = first+rows-1-step, first+rows-step
 			}
-			row := b.From(first+i, 0).Data[:columns]
+			row, by := b.From(i, 0).Data[:columns], T(-1)
 			if step > 0 {
-				routine.AddSpacedRows(row, b.From(first+start, 0).Data, b.Stride, weights.row(i)[start:][:step])
+				routine.AddSpacedRows(row, b.From(start, 0).Data, b.Stride, a.row(i)[start:][:step])
 			}
 			if !unit {
-				scale(row, -1/weights.at(i, i))
+				by /= a.at(i, i)
 			}
+			scale(row, by)
 		}
 	}
 }
