@@ -40,12 +40,17 @@ def chunk(kind: bytes, data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
 
-def png(colour_type: int, depth: int = 8, palette: bytes = b"", more: bytes = b"", interlaced: bool = False, rows: bytes = b"") -> np.ndarray:
-    """Return a PNG of 5 rows and 3 columns. Unless given, the rows are random, and each is under a different filter."""
+def png(
+    colour_type: int, depth: int = 8, palette: bytes = b"", ahead: bytes = b"", more: bytes = b"", interlaced: bool = False, rows: bytes = b""
+) -> np.ndarray:
+    """Return a PNG of 5 rows and 3 columns, with any chunks ahead of its palette and any more after it.
+
+    Unless given, the rows are random, and each is under a different filter.
+    """
     widths = [1, 1, 1, 1, 2, 1, 1, 1, 3, 3] if interlaced else [3] * 5
     bits = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}[colour_type] * depth
     rows = rows or b"".join(bytes([row % 5]) + RNG.bytes((width * bits + 7) // 8) for row, width in enumerate(widths))
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 3, 5, depth, colour_type, 0, 0, interlaced))
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 3, 5, depth, colour_type, 0, 0, interlaced)) + ahead
     header += chunk(b"PLTE", palette) if palette else b""
     return strs(b"\x89PNG\r\n\x1a\n" + header + more + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
 
@@ -68,6 +73,9 @@ def rarer_pngs() -> None:
     def each_way(file: np.ndarray) -> list[Node]:
         return [call(file), call(file, channels=1), call(file, channels=3), call(file, channels=4, dtype=tf.uint16)]
 
+    def gamma(value: int) -> bytes:
+        return chunk(b"gAMA", struct.pack(">I", value))
+
     def flat(size: int, count: int = 5) -> bytes:
         return (b"\0" + b"\x01" * (size - 1) + b"\x02") * count
 
@@ -81,6 +89,11 @@ def rarer_pngs() -> None:
         keyed_bits=each_way(png(0, 2, more=chunk(b"tRNS", b"\0\x02"))),
         keyed_rgb=each_way(png(2, more=chunk(b"tRNS", b"\0\x01" * 3), rows=flat(9))),
         keyed_deep=each_way(png(0, 16, more=chunk(b"tRNS", b"\x01\x02"), rows=flat(6))),
+        grey_by_gamma=each_way(png(2, ahead=gamma(45455))),
+        grey_by_srgb=call(png(6, ahead=chunk(b"sRGB", b"\0") + gamma(80000)), channels=1),
+        grey_of_palette_by_gamma=call(png(3, 4, RNG.bytes(48), ahead=gamma(60000)), channels=1),
+        deep_grey_by_gamma=call(png(2, 16, ahead=gamma(45455)), channels=1, dtype=tf.uint16),
+        gamma_near_one=call(png(2, ahead=gamma(97000)), channels=1),
         more_alphas_than_colours=call(png(3, 2, RNG.bytes(9), chunk(b"tRNS", RNG.bytes(4)))),
         damaged_text=call(png(0, more=chunk(b"tEXt", b"a\0b")[:-4] + bytes(4))),
         spare_rows=call(png(0, rows=flat(3, 7))),

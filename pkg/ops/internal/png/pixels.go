@@ -2,6 +2,7 @@ package png
 
 import (
 	"encoding/binary"
+	"math"
 	"unsafe"
 )
 
@@ -18,10 +19,13 @@ const (
 type converter[T Sample] func(out []T, row []byte, width, stride int)
 
 func newConverter[T Sample](f *File, channels int) converter[T] {
-	shift := 16 - 8*unsafe.Sizeof(T(0))
+	shift, luminance := 16-8*unsafe.Sizeof(T(0)), plainLuminance(f.depth)
+	if channels < 3 && f.Channels() >= 3 && math.Abs(f.gamma-1) > leastGamma {
+		luminance = linearLuminance(f.depth, f.gamma)
+	}
 	wanted := func(p pixel) [4]T {
 		if channels < 3 {
-			p[0], p[1] = f.luminance(p), p[3]
+			p[0], p[1] = luminance(p), p[3]
 		}
 		return [4]T{T(p[0] >> shift), T(p[1] >> shift), T(p[2] >> shift), T(p[3] >> shift)}
 	}
@@ -113,13 +117,4 @@ func (f *File) sample(data []byte) uint16 {
 		return uint16(data[0]) * widening
 	}
 	return binary.BigEndian.Uint16(data)
-}
-
-// luminance is libpng's weighted sum, which it rounds at 16 bits and truncates at 8.
-func (f *File) luminance(p pixel) uint16 {
-	sum := 9797*int(p[0]) + 19234*int(p[1]) + 3737*int(p[2])
-	if f.depth == 16 {
-		return uint16((sum + 1<<14) >> 15)
-	}
-	return uint16(sum / widening >> 15 * widening)
 }

@@ -43,7 +43,10 @@ type File struct {
 	palette        []byte
 	// transparency is the alphas of a palette, or else the one colour that is clear.
 	transparency []byte
-	compressed   [][]byte
+	// gamma is the power of the light that samples are.
+	gamma      float64
+	isSRGB     bool
+	compressed [][]byte
 }
 
 func invalid(format string, args ...any) error {
@@ -53,7 +56,7 @@ func invalid(format string, args ...any) error {
 // Parse reads the chunks of a file. Like libpng, it passes over a damaged one that it can do without.
 func Parse(file []byte) (*File, error) {
 	const framing, optionalBit = 12, 0x20
-	f := &File{}
+	f := &File{gamma: 1}
 	for rest := bytes.TrimPrefix(file, []byte(Magic)); ; {
 		if len(rest) < framing || int(binary.BigEndian.Uint32(rest)) > len(rest)-framing {
 			return nil, invalid("it is cut short")
@@ -117,8 +120,13 @@ func (f *File) readHeader(data []byte) error {
 
 func (f *File) readOptional(kind string, data []byte) {
 	isKey := (f.colour == grey || f.colour == rgb) && len(data) == 2*f.samples
-	if kind == "tRNS" && (isKey || f.colour == paletted && len(data) <= len(f.palette)/3) {
+	switch {
+	case kind == "tRNS" && (isKey || f.colour == paletted && len(data) <= len(f.palette)/3):
 		f.transparency = data
+	case kind == "sRGB":
+		f.gamma, f.isSRGB = 0.45455, true
+	case kind == "gAMA" && !f.isSRGB && len(data) == 4 && binary.BigEndian.Uint32(data) > 0:
+		f.gamma = float64(binary.BigEndian.Uint32(data)) / 1e5
 	}
 }
 
