@@ -34,10 +34,14 @@ def definite(x: tf.Tensor, n: int) -> tf.Tensor:
     return held((root @ root.T / n + np.eye(n)).astype("float32")) + x
 
 
-def photo(encode: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+def photo(encode: Callable[[tf.Tensor], tf.Tensor] = tf.identity) -> tf.Tensor:
     rows, columns, channels = np.mgrid[:375, :500, 1:4]
     pixels = 128 + 90 * np.sin(columns / 17 + channels) * np.cos(rows / 23 * channels) + RANDOM.normal(0, 6, rows.shape)
     return held(encode(pixels.astype("uint8")))
+
+
+def resized(method: str, height: int, width: int, side: int) -> Callable[[tf.Tensor], tf.Tensor]:
+    return lambda x: tf.image.resize(noise(x, 1, height, width, 3), [side, side], method)
 
 
 def sentences(count: int) -> tf.Tensor:
@@ -61,8 +65,24 @@ CASES: dict[str, tuple[str, Callable[[tf.Tensor], tf.Tensor]]] = {
     "regex": ("A regular expression on 1,000 sentences", lambda x: tf.strings.regex_full_match(sentences(1000), ".*ab[c-f]+.*")),
     "jpeg": ("Decoding a JPEG of 500x375", lambda x: tf.io.decode_jpeg(photo(tf.io.encode_jpeg))),
     "png": ("Decoding a PNG of 500x375", lambda x: tf.io.decode_png(photo(tf.io.encode_png))),
+    "to_jpeg": ("Encoding a JPEG of 500x375", lambda x: tf.strings.length(tf.io.encode_jpeg(photo()))),
+    "bicubic": ("A bicubic resize of 500x375 to 600x600", resized("bicubic", 375, 500, 600)),
+    "area": ("An area resize of 1280x720 to 224x224", resized("area", 720, 1280, 224)),
+    "lgamma": ("`lgamma` of a million numbers", lambda x: tf.math.lgamma(tf.abs(noise(x, 1000, 1000)))),
+    "digamma": ("`digamma` of a million numbers", lambda x: tf.math.digamma(tf.abs(noise(x, 1000, 1000)))),
+    "erfinv": ("`erfinv` of a million numbers", lambda x: tf.math.erfinv(tf.tanh(noise(x, 1000, 1000) / 8))),
+    "bessel": ("`bessel_i0e` of a million numbers", lambda x: tf.math.bessel_i0e(noise(x, 1000, 1000))),
+    "igamma": ("`igamma` of 100,000 pairs", lambda x: tf.math.igamma(tf.abs(noise(x, 100000)), tf.abs(noise(x, 100000)))),
+    "ctc": ("Greedy CTC decoding of 6 MB of logits", lambda x: tf.nn.ctc_greedy_decoder(noise(x, 200, 8, 1000), [200] * 8)[1]),
+    "prime": ("16 Fourier transforms of 10,007", lambda x: tf.abs(tf.signal.fft(tf.cast(noise(x, 16, 10007), "complex64")))),
     "cholesky": ("Cholesky's factor, 400x400", lambda x: tf.linalg.cholesky(definite(x, 400))),
     "solve": ("Solving 300x300 for 50 columns", lambda x: tf.linalg.solve(definite(x, 300), noise(x, 300, 50))),
+    "inverse": ("An inverse, 300x300", lambda x: tf.linalg.inv(definite(x, 300))),
+    "inverses": ("10,000 inverses, 4x4", lambda x: tf.linalg.inv(noise(x, 10000, 4, 4))),
+    "determinant": ("A determinant, 400x400", lambda x: tf.linalg.slogdet(definite(x, 400))[1]),
+    "qr": ("QR factors, 300x200", lambda x: tf.linalg.qr(noise(x, 300, 200))[0]),
+    "svd": ("Singular vectors, 128x128", lambda x: tf.linalg.svd(noise(x, 128, 128))[1]),
+    "svds": ("3,000 sets of singular vectors, 3x3", lambda x: tf.linalg.svd(noise(x, 3000, 3, 3))[1]),
     "eigh": ("Symmetric eigenvectors, 128x128", lambda x: tf.linalg.eigh(definite(x, 128))[1]),
 }
 
