@@ -2,6 +2,7 @@ package linalg
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"slices"
 
@@ -69,22 +70,27 @@ func determinantShapes(n *op.Node, in []tensor.Shape) ([]tensor.Shape, error) {
 	return slices.Repeat([]tensor.Shape{{}}, len(n.OutTypes)), checkSquare(in[0])
 }
 
-func logDeterminant[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
-	_, sign := factorLU(k.Context, in[0])
-	logarithm := 0.0
-	for _, pivot := range in[0].diagonal() {
-		sign *= pivot / fromReal[T](abs(pivot))
-		logarithm += math.Log(abs(pivot))
+// signAndLogarithm uses up a, and returns its determinant in two parts.
+func signAndLogarithm[T scalar](ctx context.Context, a matrix[T]) (sign T, logarithm float64) {
+	_, sign = factorLU(ctx, a)
+	for i := range a.rows {
+		size := abs(a.at(i, i))
+		sign, logarithm = sign*(a.at(i, i)/fromReal[T](size)), logarithm+math.Log(size)
 	}
 	if math.IsNaN(logarithm) || math.IsInf(logarithm, 0) {
 		sign = 0
 	}
+	return sign, logarithm
+}
+
+func logDeterminant[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
+	sign, logarithm := signAndLogarithm(k.Context, in[0])
 	return [][]T{{sign}, {fromReal[T](logarithm)}}, nil
 }
 
 func determinant[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
-	parts, err := logDeterminant(k, in)
-	return [][]T{{parts[0][0] * fromReal[T](math.Exp(real(widen(parts[1][0]))))}}, err
+	sign, logarithm := signAndLogarithm(k.Context, in[0])
+	return [][]T{{sign * fromReal[T](math.Exp(logarithm))}}, nil
 }
 
 func cholesky[T scalar](k *op.Call, in []matrix[T]) ([][]T, error) {
