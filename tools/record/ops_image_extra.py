@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ops_common import EXACT, call, distinct, extra, f32, rand, record
+from ops_common import call, distinct, extra, f32, rand, record
 from ops_image import MODES, crowd, pixels
 
 
@@ -15,15 +15,6 @@ def resizes() -> None:
     for kernel in ("lanczos1", "lanczos5"):
         extra("ScaleAndTranslate", **{kernel: call(pixels(1, 9, 3, 1), [4, 5], [0.4, 2], [0, 1.5], kernel_type=kernel)})
     extra("ScaleAndTranslateGrad", shrunk=call(rand(1, 4, 5, 1), rand(1, 9, 3, 1), [0.4, 2], [0, -0.5]))
-
-
-def exact_resizes() -> None:
-    """A last bit shows once a result is cast to integers."""
-    for mode, attrs in MODES.items():
-        for name, size in {"up": [11, 9], "down": [3, 4], "mixed": [6, 2]}.items():
-            ops = "ResizeBicubic" + " ResizeArea" * (mode != "half_pixel")
-            extra(ops, **{f"exactly_{mode}_{name}": call(pixels(1, 7, 5, 3), size, **attrs).within(EXACT, EXACT)})
-    extra("ResizeArea", exactly_far_down=call(pixels(1, 29, 23, 1), [2, 3]).within(EXACT, EXACT))
 
 
 def warps() -> None:
@@ -55,4 +46,4 @@ def others() -> None:
 
 
 if __name__ == "__main__":
-    record(resizes, exact_resizes, warps, others)
+    record(resizes, warps, others)

@@ -24,12 +24,12 @@ const (
 var sizeInput = []string{"size"}
 
 var resizes = []op.Def{
-	{Signature: "ResizeBilinear" + resizeTail, Const: sizeInput, Lower: resize(resample.Method(resample.Bilinear).Resize)},
-	{Signature: "ResizeBicubic" + resizeTail, Const: sizeInput, Lower: resize(resample.ResizeBicubic)},
-	{Signature: "ResizeArea" + resizeTail, Const: sizeInput, Lower: resize(resample.ResizeArea)},
+	{Signature: "ResizeBilinear" + resizeTail, Const: sizeInput, Lower: resize(resample.Bilinear)},
+	{Signature: "ResizeBicubic" + resizeTail, Const: sizeInput, Lower: resize(resample.Bicubic)},
+	{Signature: "ResizeArea" + resizeTail, Const: sizeInput, Lower: resize(resample.Area)},
 	{
 		Signature: "ResizeNearestNeighbor(images: T, size: int32) -> (resized_images: T) {T: reals, " + gridAttrs + "}",
-		Const:     sizeInput, Lower: resize(resample.Method(resample.Nearest).Resize),
+		Const:     sizeInput, Lower: resize(resample.Nearest),
 	},
 	{Signature: "ResizeBilinearGrad" + gradTail, Lower: resizeGrad(resample.Bilinear)},
 	{Signature: "ResizeBicubicGrad" + gradTail, Lower: resizeGrad(resample.Bicubic)},
@@ -67,17 +67,21 @@ func backwardAxes(c *op.Lowering) ([2]resample.Axis, error) {
 	return resample.Axes(original, dy[1:3], c.Bool("align_corners"), c.Bool("half_pixel_centers"))
 }
 
+func forward(c *op.Lowering, rows, columns resample.Filter) ([]*hlo.Value, error) {
+	return op.One(resample.Apply(c.In[0], c.OutTypes[0], rows, columns))
+}
+
 func backward(c *op.Lowering, axes [2]resample.Axis, rows, columns resample.Filter) ([]*hlo.Value, error) {
 	return op.One(resample.Apply(c.In[0], c.InTypes[0], rows.Transposed(axes[0].In), columns.Transposed(axes[1].In)).Convert(c.OutTypes[0]))
 }
 
-func resize(resizer resample.Resizer) op.LowerFunc {
+func resize(method resample.Method) op.LowerFunc {
 	return func(c *op.Lowering) ([]*hlo.Value, error) {
 		axes, err := forwardAxes(c)
 		if err != nil {
 			return nil, err
 		}
-		return op.One(resizer(c.In[0], c.OutTypes[0], axes))
+		return forward(c, method(axes[0]), method(axes[1]))
 	}
 }
 
@@ -157,7 +161,7 @@ func scaleAndTranslate(c *op.Lowering) ([]*hlo.Value, error) {
 	if err != nil {
 		return nil, err
 	}
-	return op.One(resample.Apply(c.In[0], c.OutTypes[0], rows, columns))
+	return forward(c, rows, columns)
 }
 
 func scaleAndTranslateGrad(c *op.Lowering) ([]*hlo.Value, error) {

@@ -76,16 +76,13 @@ func Bicubic(a Axis) Filter {
 		at := a.source(out)
 		fraction := math.RoundToEven(float64(at-float32(floor(at)))*steps) / steps
 		var taps []Tap
-		for _, offset := range []int{0, -1, 1, 2} { // the order in which TensorFlow sums them
+		for offset := -1; offset <= 2; offset++ {
 			index, distance := floor(at)+offset, math.Abs(float64(offset)-fraction)
 			if !a.HalfPixel {
 				taps = append(taps, Tap{a.clamp(index), float32(Cubic(-0.75, distance))})
 			} else if index == a.clamp(index) {
 				taps = append(taps, Tap{index, float32(Cubic(-0.5, distance))})
 			}
-		}
-		if !a.HalfPixel {
-			return taps
 		}
 		return normalised(taps)
 	})
@@ -101,22 +98,18 @@ func normalised(taps []Tap) []Tap {
 		return nil
 	}
 	for i := range taps {
-		taps[i].Weight *= 1 / total
+		taps[i].Weight /= total
 	}
 	return taps
 }
 
-// covered weighs the inputs by how much of each an output covers.
-func covered(a Axis) Filter {
+// Area averages the inputs that each output covers.
+func Area(a Axis) Filter {
 	return a.filter(func(out int) []Tap {
 		start, end := a.source(out), a.source(out+1)
 		var taps []Tap
 		for i := floor(start); i < ceil(end) || taps == nil; i++ {
-			weight := min(end, float32(i+1)) - max(start, float32(i))
-			if float32(i) < start && float32(i+1) > end {
-				weight = a.scale()
-			}
-			taps = append(taps, Tap{a.clamp(i), weight})
+			taps = append(taps, Tap{a.clamp(i), (min(end, float32(i+1)) - max(start, float32(i))) / a.scale()})
 		}
 		return taps
 	})

@@ -115,14 +115,11 @@ func (f Filter) along(x *hlo.Value, dtype tensor.DType, axis int) *hlo.Value {
 
 func (f Filter) term(x *hlo.Value, dtype tensor.DType, axis, i int) *hlo.Value {
 	indices, weights := f.column(i)
-	return weighted(Pick(x, axis, indices).Convert(dtype), axis, weights)
-}
-
-func weighted(x *hlo.Value, axis int, weights []float32) *hlo.Value {
+	picked := Pick(x, axis, indices).Convert(dtype)
 	if !slices.ContainsFunc(weights, func(w float32) bool { return w != 1 }) {
-		return x
+		return picked
 	}
-	return x.Mul(x.Builder().Constant(tensor.Vector(weights...).Cast(x.DType)).BroadcastInDim(x.Shape, axis))
+	return picked.Mul(x.Builder().Constant(tensor.Vector(weights...).Cast(dtype)).BroadcastInDim(picked.Shape, axis))
 }
 
 func (f Filter) reduced(x *hlo.Value, axis, width int) *hlo.Value {

@@ -11,9 +11,9 @@ import (
 )
 
 func TestWeightsSumToOne(t *testing.T) {
-	for name, method := range map[string]resample.Method{"bilinear": resample.Bilinear, "bicubic": resample.Bicubic} {
+	for name, method := range map[string]resample.Method{"bilinear": resample.Bilinear, "bicubic": resample.Bicubic, "area": resample.Area} {
 		for i := range 100 {
-			axis := resample.Axis{In: 1 + i/10, Out: 1 + i%10, HalfPixel: i%3 == 0}
+			axis := resample.Axis{In: 1 + i/10, Out: 1 + i%10, HalfPixel: name != "area" && i%3 == 0}
 			for out, taps := range method(axis) {
 				sum := 0.0
 				for _, tap := range taps {
