@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"maps"
 	"slices"
 	"sync"
 
@@ -13,13 +14,13 @@ type workspace struct {
 	mu sync.Mutex
 	// homes has the memory of each kept value, until the cache takes it.
 	homes map[*hlo.Value]pages.Block
-	// Weights and intermediates take turns in a few buffers on the heap, since new memory is slow to touch.
-	lent  map[*hlo.Value][]byte
-	spare [][]byte
+	// Weights and intermediates take turns in a few buffers, since new memory is slow to touch.
+	lent  map[*hlo.Value]pages.Block
+	spare []pages.Block
 }
 
 func newWorkspace(kept []*hlo.Value) (*workspace, error) {
-	w, sizes := &workspace{homes: map[*hlo.Value]pages.Block{}, lent: map[*hlo.Value][]byte{}}, make([]int, len(kept))
+	w, sizes := &workspace{homes: map[*hlo.Value]pages.Block{}, lent: map[*hlo.Value]pages.Block{}}, make([]int, len(kept))
 	for i, v := range kept {
 		sizes[i] = v.Bytes()
 	}
@@ -56,29 +57,42 @@ func (w *workspace) lend(v *hlo.Value) []byte {
 	i, _ := slices.BinarySearchFunc(w.spare, v.Bytes(), compareSize)
 	if i == len(w.spare) {
 		// It takes the place of the smallest, so that sizes which keep growing leave no trail.
-		w.spare = append(slices.Delete(w.spare, 0, min(1, i)), pages.OnHeap(v.Bytes()).Bytes)
+		if i > 0 {
+			w.spare[0].Free()
+		}
+		w.spare = append(slices.Delete(w.spare, 0, min(1, i)), newBuffer(v.Bytes()))
 		i = len(w.spare) - 1
 	}
 	w.lent[v] = w.spare[i]
 	w.spare = slices.Delete(w.spare, i, i+1)
-	return w.lent[v][:v.Bytes()]
+	return w.lent[v].Bytes[:v.Bytes()]
 }
 
-func compareSize(buffer []byte, size int) int { return len(buffer) - size }
+// newBuffer leaves a small buffer to the heap, where it fits in a gap that garbage has left. A large one would only start a collection.
+func newBuffer(size int) pages.Block {
+	if size >= pages.Huge {
+		if block, err := pages.Allocate(size); err == nil {
+			return block
+		}
+	}
+	return pages.OnHeap(size)
+}
+
+func compareSize(buffer pages.Block, size int) int { return len(buffer.Bytes) - size }
 
 // reclaim ends a value's loan, if it has one.
 func (w *workspace) reclaim(v *hlo.Value) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if buffer, isLent := w.lent[v]; isLent {
-		i, _ := slices.BinarySearchFunc(w.spare, len(buffer), compareSize)
+		i, _ := slices.BinarySearchFunc(w.spare, len(buffer.Bytes), compareSize)
 		w.spare = slices.Insert(w.spare, i, buffer)
 		delete(w.lent, v)
 	}
 }
 
 func (w *workspace) close() {
-	for _, unused := range w.homes {
-		unused.Free()
+	for _, block := range slices.Concat(slices.Collect(maps.Values(w.homes)), slices.Collect(maps.Values(w.lent)), w.spare) {
+		block.Free()
 	}
 }
