@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/basics"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -24,8 +25,8 @@ func (f *File) size(p pass) (height, width, rowBytes int) {
 	if p.left >= f.Width {
 		return 0, 0, 0
 	}
-	width = (f.Width - p.left + p.across - 1) / p.across
-	return (f.Height - p.top + p.down - 1) / p.down, width, 1 + (width*f.samples*f.depth+7)/8
+	width = basics.CeilDiv(f.Width-p.left, p.across)
+	return basics.CeilDiv(f.Height-p.top, p.down), width, 1 + basics.CeilDiv(width*f.samples*f.depth, 8)
 }
 
 // filteredRows returns the rows of all the passes.
@@ -64,7 +65,7 @@ func Decode[T Sample](ctx context.Context, f *File, out []T, channels int) error
 		above := make([]byte, rowBytes)
 		for y := range height {
 			row := rows[1:rowBytes]
-			if err := cmp.Or(unfilter(rows[0], row, above, (f.samples*f.depth+7)/8), ctx.Err()); err != nil {
+			if err := cmp.Or(unfilter(rows[0], row, above, basics.CeilDiv(f.samples*f.depth, 8)), ctx.Err()); err != nil {
 				return err
 			}
 			convert(out[((p.top+y*p.down)*f.Width+p.left)*channels:], row, width, p.across*channels)
