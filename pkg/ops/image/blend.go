@@ -56,8 +56,8 @@ var blendRoutine = routine.New(func(a *vector.Asm) bool {
 		corners = append(corners, routine.Argument(a, unsafe.Offsetof(in.corners)+i*unsafe.Sizeof(in.pixel)))
 	}
 	right, down, values := a.Vec(), a.Vec(), a.Vecs(len(corners))
-	a.Broadcast(vector.Word, right, vector.At(a.Args, int(unsafe.Offsetof(in.right))))
-	a.Broadcast(vector.Word, down, vector.At(a.Args, int(unsafe.Offsetof(in.down))))
+	a.Broadcast(vector.Word, right, routine.Field(a, unsafe.Offsetof(in.right)))
+	a.Broadcast(vector.Word, down, routine.Field(a, unsafe.Offsetof(in.down)))
 	moveTowards := func(from, to, fraction vector.Vec) {
 		a.Binary(vector.Sub, to, to, from)
 		a.Binary(vector.Mul, to, to, fraction)
@@ -76,6 +76,6 @@ var blendRoutine = routine.New(func(a *vector.Asm) bool {
 		a.Advance(pixel, step)
 		a.Advance(count, -a.Lanes())
 	})
-	a.Save(vector.At(a.Args, int(unsafe.Offsetof(in.count))), count)
+	a.Save(routine.Field(a, unsafe.Offsetof(in.count)), count)
 	return true
 })

@@ -90,7 +90,7 @@ func newWarpRoutine(depth int) func() *jit.Func {
 }
 
 func (e warpEmitter) field(offset uintptr, i int) vector.Mem {
-	return vector.At(e.Args, int(offset)+4*i)
+	return routine.Field(e.Asm, offset).Plus(4 * i)
 }
 
 // weights is where those of the nearer and the further neighbours along x or y lie.

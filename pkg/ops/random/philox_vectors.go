@@ -34,17 +34,16 @@ type blockLanes [group]vector.Vec
 var philoxRoutine = routine.New(func(a *vector.Asm) bool {
 	const chains = 3 // of rounds that do not wait for each other, as many as there are registers for
 	var in philoxArguments
-	argument := func(offset uintptr) vector.Mem { return vector.At(a.Args, int(offset)) }
 	out, left := routine.Argument(a, unsafe.Offsetof(in.words)), routine.Argument(a, unsafe.Offsetof(in.left))
-	keys := emitRoundKeys(a, argument(unsafe.Offsetof(in.key)))
+	keys := emitRoundKeys(a, routine.Field(a, unsafe.Offsetof(in.key)))
 	counters, blocks := a.Vec(), a.Lanes()/2
-	a.Broadcast(vector.Long, counters, argument(unsafe.Offsetof(in.low)))
+	a.Broadcast(vector.Long, counters, routine.Field(a, unsafe.Offsetof(in.low)))
 	a.Longs().Binary(vector.IntAdd, counters, counters, a.Table(func(lane int) uint32 { return uint32(lane / 2 * (1 - lane%2)) }))
 	for _, count := range []int{chains, 1} {
 		a.While(left, vector.GE, vector.Imm(count*blocks*group), func() {
 			states := make([]blockLanes, count)
 			for i := range states {
-				states[i] = newBlockLanes(a, counters, argument(unsafe.Offsetof(in.high)))
+				states[i] = newBlockLanes(a, counters, routine.Field(a, unsafe.Offsetof(in.high)))
 				a.Longs().Binary(vector.IntAdd, counters, counters, a.LongBits(uint64(blocks)))
 			}
 			for _, key := range keys {
@@ -58,7 +57,7 @@ var philoxRoutine = routine.New(func(a *vector.Asm) bool {
 			a.Advance(left, -count*blocks*group)
 		})
 	}
-	a.Save(argument(unsafe.Offsetof(in.left)), left)
+	a.Save(routine.Field(a, unsafe.Offsetof(in.left)), left)
 	return true
 })
 

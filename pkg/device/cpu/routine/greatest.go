@@ -50,7 +50,7 @@ var search = newRoutine(func(a *vector.Asm, dtype tensor.DType) bool {
 	step, value, isBetter := a.Vec(), a.Vec(), a.Vec()
 	a.Zero(step)
 	for i, best := range bests {
-		a.Broadcast(vector.Word, best, vector.At(a.Args, int(unsafe.Offsetof(in.bar))))
+		a.Broadcast(vector.Word, best, Field(a, unsafe.Offsetof(in.bar)))
 		a.Zero(bestSteps[i])
 	}
 	a.Loop(Argument(a, unsafe.Offsetof(in.steps)), func() {
@@ -64,7 +64,7 @@ var search = newRoutine(func(a *vector.Asm, dtype tensor.DType) bool {
 		a.Advance(values, 4*searchStep)
 	})
 	for i, steps := range bestSteps {
-		a.Store(vector.Word, vector.At(a.Args, int(unsafe.Offsetof(in.bestSteps))+i*size), steps, a.Lanes())
+		a.Store(vector.Word, Field(a, unsafe.Offsetof(in.bestSteps)).Plus(i*size), steps, a.Lanes())
 	}
 	return true
 })

@@ -79,10 +79,13 @@ func codeFor[T Number](r *routine) *jit.Func {
 	}
 }
 
+// Field returns the place at an offset into the kernel's arguments.
+func Field(a *vector.Asm, offset uintptr) vector.Mem { return vector.At(a.Args, int(offset)) }
+
 // Argument loads a word of the kernel's arguments.
 func Argument(a *vector.Asm, offset uintptr) vector.Reg {
 	reg := a.Reg()
-	a.Set(reg, vector.At(a.Args, int(offset)))
+	a.Set(reg, Field(a, offset))
 	return reg
 }
 

@@ -52,22 +52,21 @@ type product struct {
 // eachGroup emits the outer loop. There are no registers to spare for it, so it moves the arguments on.
 func (p *product) eachGroup() {
 	var in productArguments
-	argument := func(offset uintptr) vector.Mem { return vector.At(p.Args, int(offset)) }
 	top, left := p.NewLabel(), p.Reg()
 	p.Bind(top)
-	p.Set(p.sums, argument(unsafe.Offsetof(in.sums)))
-	p.Set(p.table, argument(unsafe.Offsetof(in.table)))
-	p.Set(left, argument(unsafe.Offsetof(in.columns)))
+	p.Set(p.sums, Field(p.Asm, unsafe.Offsetof(in.sums)))
+	p.Set(p.table, Field(p.Asm, unsafe.Offsetof(in.table)))
+	p.Set(left, Field(p.Asm, unsafe.Offsetof(in.columns)))
 	inPieces(p.Asm, p.dtype, left, p.mostVectors(), p.piece)
-	p.Set(left, argument(unsafe.Offsetof(in.groups)))
+	p.Set(left, Field(p.Asm, unsafe.Offsetof(in.groups)))
 	p.If(left, vector.GT, vector.Imm(1), func() { // the collector must never see a pointer past the last group
 		p.Advance(left, -1)
-		p.Save(argument(unsafe.Offsetof(in.groups)), left)
+		p.Save(Field(p.Asm, unsafe.Offsetof(in.groups)), left)
 		moveOn := func(pointer, stride uintptr) {
-			p.Set(left, argument(stride))
+			p.Set(left, Field(p.Asm, stride))
 			p.Int(vector.Times, left, vector.Imm(p.height))
-			p.Int(vector.Plus, left, argument(pointer))
-			p.Save(argument(pointer), left)
+			p.Int(vector.Plus, left, Field(p.Asm, pointer))
+			p.Save(Field(p.Asm, pointer), left)
 		}
 		moveOn(unsafe.Offsetof(in.sums), unsafe.Offsetof(in.sumStride))
 		moveOn(unsafe.Offsetof(in.weights), unsafe.Offsetof(in.weightStride))
@@ -106,7 +105,7 @@ func (p *product) piece(vectors, count int) {
 			for i, total := range line {
 				move(total, vector.At(row, i*step))
 			}
-			p.Int(vector.Plus, row, vector.At(p.Args, int(unsafe.Offsetof(in.sumStride))))
+			p.Int(vector.Plus, row, Field(p.Asm, unsafe.Offsetof(in.sumStride)))
 		}
 		p.FreeReg(row)
 	}

@@ -60,7 +60,7 @@ var passRoutine = routine.New(func(a *vector.Asm) bool {
 	a.Move(e.swap, a.Table(func(lane int) uint32 { return uint32(lane ^ 2) }))
 	a.Loop(argument(unsafe.Offsetof(in.runs)), func() {
 		e.loadRoots(roots, at)
-		a.Set(left, vector.At(a.Args, int(unsafe.Offsetof(in.length))))
+		a.Set(left, routine.Field(a, unsafe.Offsetof(in.length)))
 		for size := 4 * a.Lanes(); size >= complexSize; size /= 2 {
 			a.While(left, vector.GE, vector.Imm(size), func() {
 				e.butterflies(size)

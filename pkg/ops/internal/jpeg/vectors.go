@@ -180,7 +180,7 @@ func alongLines(outBytes, lineBytes int, step func(l lanes, out vector.Mem, line
 			a.Advance(out, outBytes*a.Lanes())
 			a.Advance(count, -a.Lanes())
 		})
-		a.Save(vector.At(a.Args, int(unsafe.Offsetof(in.count))), count)
+		a.Save(routine.Field(a, unsafe.Offsetof(in.count)), count)
 		return true
 	})
 }
@@ -195,7 +195,7 @@ var doubleRoutine = alongLines(2, 1, func(l lanes, out vector.Mem, lines []vecto
 		l.add(sum, spare)
 	}
 	for i, bias := range []uintptr{unsafe.Offsetof(in.rightBias), unsafe.Offsetof(in.leftBias)} {
-		l.Broadcast(vector.Word, spare, vector.At(l.Args, int(bias)))
+		l.Broadcast(vector.Word, spare, routine.Field(l.Asm, bias))
 		l.scaled(halves[i], sums[i], 3)
 		l.add(halves[i], sums[1-i])
 		l.add(halves[i], spare)
