@@ -112,6 +112,13 @@ func echo(_ context.Context, _ int, sent []*tensor.Tensor) ([]*tensor.Tensor, er
 	return sent, nil
 }
 
+// sampleOf reads a module whose prelude has no instructions.
+func sampleOf(m *hlo.Module) *Sample {
+	s := new(Sample)
+	s.Read(m, NewPrelude(&hlo.Module{Main: &hlo.Block{Params: m.Main.Params}, Steady: m.Steady}))
+	return s
+}
+
 func patternOf(samples ...*Sample) *Pattern {
 	pattern := NewPattern(samples[0])
 	for _, s := range samples[1:] {
@@ -150,17 +157,17 @@ func TestPaddedModulesGiveTheResultsOfExactOnes(t *testing.T) {
 				}
 			}
 			if m := randomModule(seed, dtype, shape); m != nil {
-				structure := NewSample(m).Structure
+				structure := sampleOf(m).Structure
 				shapes[structure] = append(shapes[structure], shape)
 				structures.Add(structure)
 			}
 		}
 		for _, structure := range structures.Items {
 			kin := shapes[structure]
-			samples := basics.Map(kin, func(shape tensor.Shape) *Sample { return NewSample(randomModule(seed, dtype, shape)) })
+			samples := basics.Map(kin, func(shape tensor.Shape) *Sample { return sampleOf(randomModule(seed, dtype, shape)) })
 			pattern := patternOf(samples...)
 			request := pattern.Request(samples[0], float64(random.IntN(2)*random.IntN(300)))
-			padded, template, err := Pad(randomModule(seed, dtype, kin[0]), recoded(t, request))
+			padded, template, err := Pad(sampleOf(randomModule(seed, dtype, kin[0])), recoded(t, request))
 			if status.CodeOf(err) == status.Unsupported {
 				continue
 			} else if err == nil {
@@ -202,8 +209,8 @@ func paddedFor(t *testing.T, build func(b *hlo.Builder, n int) *hlo.Value) (modu
 		}
 		return m
 	}
-	pattern = patternOf(NewSample(module(9)), NewSample(module(10)))
-	padded, template, err := Pad(module(10), pattern.Request(NewSample(module(10)), math.Inf(1)))
+	pattern = patternOf(sampleOf(module(9)), sampleOf(module(10)))
+	padded, template, err := Pad(sampleOf(module(10)), pattern.Request(sampleOf(module(10)), math.Inf(1)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -241,7 +248,7 @@ func TestASoftmaxIsMaskedOnceAndKeepsItsNaNs(t *testing.T) {
 	nan, inf := math.NaN(), math.Inf(1)
 	args := []*tensor.Tensor{tensor.FromFloat64s(tensor.Float64, tensor.Shape{4, 3}, []float64{1, 2, -inf, -inf, -inf, -inf, inf, 0, 1, 0, nan, 1})}
 	want, _ := evaluate(module(3), args, nil)
-	if got, err := evaluatePadded(padded, template, pattern.Match(NewSample(module(3))), args); err != nil || !areClose(got[0], want[0]) {
+	if got, err := evaluatePadded(padded, template, pattern.Match(sampleOf(module(3))), args); err != nil || !areClose(got[0], want[0]) {
 		t.Errorf("got %v, %v, want %v", got, err, want)
 	}
 }
@@ -254,7 +261,7 @@ func TestPowersThatAnotherOpHasMaskedAreMaskedAgainForTheirSum(t *testing.T) {
 	})
 	args := randomArguments(rand.New(rand.NewPCG(1, 1)), module(3))
 	want, _ := evaluate(module(3), args, nil)
-	if got, err := evaluatePadded(padded, template, pattern.Match(NewSample(module(3))), args); err != nil || !areClose(got[0], want[0]) {
+	if got, err := evaluatePadded(padded, template, pattern.Match(sampleOf(module(3))), args); err != nil || !areClose(got[0], want[0]) {
 		t.Errorf("got %v, %v, want %v", got, err, want)
 	}
 }
@@ -269,7 +276,7 @@ func TestZerosAroundAnImageServeAsItsConvolutionsMask(t *testing.T) {
 	}
 	args := randomArguments(rand.New(rand.NewPCG(1, 1)), module(7))
 	want, _ := evaluate(module(7), args, nil)
-	if got, err := evaluatePadded(padded, template, pattern.Match(NewSample(module(7))), args); err != nil || !areClose(got[0], want[0]) {
+	if got, err := evaluatePadded(padded, template, pattern.Match(sampleOf(module(7))), args); err != nil || !areClose(got[0], want[0]) {
 		t.Errorf("got %v, %v, want %v", got, err, want)
 	}
 }
@@ -282,7 +289,7 @@ func TestAFailedCheckShowsTheTrueSizesAndElements(t *testing.T) {
 		return x
 	})
 	for _, n := range []int{2, 5, 13} {
-		exact, s := module(n), NewSample(module(n))
+		exact, s := module(n), sampleOf(module(n))
 		args := randomArguments(rand.New(rand.NewPCG(1, 1)), exact)
 		_, want := evaluate(exact, args, nil)
 		if _, got := evaluatePadded(padded, template, pattern.Match(s), args); got == nil || s.Explain(got).Error() != want.Error() {
@@ -297,7 +304,7 @@ func TestAModuleThatBreaksThePatternDoesNotMatch(t *testing.T) {
 		return x.SliceAxis(0, 1, min(n, 12)).Mul(x.Scalar(float64(n / 16)))
 	})
 	for n, matches := range map[int]bool{1: false, 2: false, 3: true, 12: true, 15: true, 16: false} {
-		if sizes := pattern.Match(NewSample(module(n))); (sizes != nil) != matches || matches && !template.Admits(sizes) {
+		if sizes := pattern.Match(sampleOf(module(n))); (sizes != nil) != matches || matches && !template.Admits(sizes) {
 			t.Errorf("size %d: got sizes %v, want a match to be %v", n, sizes, matches)
 		}
 	}
@@ -305,10 +312,10 @@ func TestAModuleThatBreaksThePatternDoesNotMatch(t *testing.T) {
 
 func TestARequestMadeOfAnotherModuleIsRefused(t *testing.T) {
 	module, pattern, _, _ := paddedFor(t, func(b *hlo.Builder, n int) *hlo.Value { return b.Iota(tensor.Int32, tensor.Shape{n, 7}, 0) })
-	forged := pattern.Request(NewSample(module(9)), 0)
+	forged := pattern.Request(sampleOf(module(9)), 0)
 	forged.Variables[1] = 1
-	for _, request := range []*Request{pattern.Request(NewSample(module(10)), 0), forged, {}} {
-		if _, _, err := Pad(module(9), request); status.CodeOf(err) != status.Unsupported {
+	for _, request := range []*Request{pattern.Request(sampleOf(module(10)), 0), forged, {}} {
+		if _, _, err := Pad(sampleOf(module(9)), request); status.CodeOf(err) != status.Unsupported {
 			t.Errorf("got %v, want a refusal", err)
 		}
 	}
@@ -326,7 +333,7 @@ func TestPaddingDoesNotCountTowardsTheRangeOfAnImage(t *testing.T) {
 		return x.Convolve(b.Iota(tensor.Float32, tensor.Shape{3, 1, 3, 2}, 0), hlo.Window{}, 1, 1)
 	})
 	exact := module(7)
-	sizes, args := pattern.Match(NewSample(exact)), randomArguments(rand.New(rand.NewPCG(1, 2)), exact)
+	sizes, args := pattern.Match(sampleOf(exact)), randomArguments(rand.New(rand.NewPCG(1, 2)), exact)
 	for _, m := range []*hlo.Module{exact, padded} {
 		if err := precision.Narrow(m, precision.Choice{DType: tensor.Int8}, precision.Gains{tensor.Int8: (*hlo.Value).IsProduct}); err != nil || count(m, hlo.Reduce) == 0 {
 			t.Fatalf("no range is measured: %v", err)

@@ -23,10 +23,9 @@ var roundings = []func(size int) int{
 // Bucket returns the tightest bound that a size is given. There are four for each doubling.
 func Bucket(size int) int { return basics.RoundUp(size, 1<<max(0, bits.Len(uint(size-1))-3)) }
 
-// Pad returns the padded form of a module, which then belongs to it. The error is Unsupported if the module has none.
-func Pad(m *hlo.Module, r *Request) (padded *hlo.Module, t *Template, err error) {
+// Pad returns the padded form of a sample's module, with its prelude. The error is Unsupported if it has none.
+func Pad(s *Sample, r *Request) (padded *hlo.Module, t *Template, err error) {
 	defer status.Recover(&err)
-	s := NewSample(m)
 	terms, variables, ok := r.read(s)
 	if !ok {
 		return nil, nil, status.Errorf(status.Unsupported, "the request for a padded program was made of another module")
@@ -45,11 +44,12 @@ func Pad(m *hlo.Module, r *Request) (padded *hlo.Module, t *Template, err error)
 	return padded, t, err
 }
 
-// read returns the term of each of a sample's numbers, and the value of each variable.
+// read returns the term of each number of a sample and its prelude, and the value of each variable.
 func (r *Request) read(s *Sample) (terms []Term, variables []int, ok bool) {
 	if r.Sample != s.digest() || len(r.Variables) != len(s.numbers) {
 		return nil, nil, false
 	}
+	terms = NewPattern(&s.prelude.Sample).terms
 	for i, n := range s.numbers {
 		term := Term{Variable: r.Variables[i]}
 		if term.Variable == len(variables)+1 {
@@ -99,9 +99,10 @@ func (p *padder) pad(literals []int) (*hlo.Module, error) {
 	p.template.Literals = make([]Shape, len(literals))
 	// A literal's layout may follow from the instructions before it, so these get their types when they are reached.
 	for i, literal := range literals {
-		p.literals[literal] = p.Parameter(hlo.Type{DType: tensor.Bool})
-		p.literals[literal].Index = i
+		param := p.Parameter(hlo.Type{DType: tensor.Bool})
+		param.Index, p.literals[len(p.sample.prelude.literals)+literal] = i, param
 	}
+	p.block(p.sample.prelude.module.Main)
 	padded, err := p.Finish(p.block(m.Main)...)
 	if err != nil {
 		return nil, err
@@ -150,7 +151,7 @@ func (p *padder) refuse(v *hlo.Value, reason string) *hlo.Value {
 }
 
 // numbers returns the terms of a value's numbers: its dimensions, and after those its offsets.
-func (p *padder) numbers(v *hlo.Value) []Term { return p.terms[p.sample.places[v].numbers:] }
+func (p *padder) numbers(v *hlo.Value) []Term { return p.terms[p.sample.placeOf(v).numbers:] }
 
 func (p *padder) dims(v *hlo.Value) []Term { return p.numbers(v)[:v.Rank()] }
 
@@ -235,7 +236,7 @@ func (p *padder) constant(v *hlo.Value) *hlo.Value {
 	if isNumber(v) && p.numbers(v)[v.Rank()].isOpen() {
 		return p.number(p.numbers(v)[v.Rank()], v.DType).Reshape(v.Shape...)
 	}
-	param := p.literals[int(p.sample.places[v].literal)]
+	param := p.literals[int(p.sample.placeOf(v).literal)]
 	if isNumber(v) || v.DType == tensor.String || param == nil {
 		return p.copied(v)
 	}

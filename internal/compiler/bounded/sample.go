@@ -28,7 +28,8 @@ type Sample struct {
 	Work         float64
 	Instructions int
 
-	module *hlo.Module
+	module  *hlo.Module
+	prelude *Prelude
 	// numbers has, for each instruction, the dimensions of its results and then its offsets.
 	numbers  []int
 	literals []*tensor.Tensor
@@ -37,47 +38,78 @@ type Sample struct {
 	written  []byte
 }
 
-// place says which instruction of a sample a value is, where its numbers start, and which literal it has.
+// Prelude is the start that many samples share, and that is read only once. Most of a model's nodes work on weights and constants alone.
+type Prelude struct{ Sample }
+
+// place says which instruction a value is, where its numbers start, and which literal it has. Each counts from the start of the prelude.
 type place struct{ ordinal, numbers, literal int32 }
 
 // maxFolded is the size of the largest value that is arithmetic on shapes.
 const maxFolded = 8
 
-// NewSample reads a module, which then belongs to the sample.
-func NewSample(m *hlo.Module) *Sample {
-	s := new(Sample)
-	s.Read(m)
-	return s
+// NewPrelude reads the part of a module that is the same for all shapes: its steady parameters, and instructions that use no others.
+// They then belong to the prelude.
+func NewPrelude(m *hlo.Module) *Prelude {
+	p := &Prelude{Sample{module: m, prelude: new(Prelude), places: map[*hlo.Value]place{}}}
+	foldShapes(m.Main)
+	for i, param := range m.Main.Params {
+		if m.Steady[i] { // a weight is prepared once, so it cannot be padded
+			p.read(param)
+		}
+	}
+	p.readBody(m.Main)
+	p.Structure = p.digest()
+	return p
 }
 
-// Read is NewSample in the memory of an earlier sample.
-func (s *Sample) Read(m *hlo.Module) {
-	// What follows from shapes alone becomes one constant, so that a padded program need not compute it.
-	m.Main.Walk(func(v *hlo.Value) {
+// Read makes s the sample of a module, which then belongs to it. The module has the prelude's steady parameters, and may use its values.
+func (s *Sample) Read(m *hlo.Module, prelude *Prelude) {
+	foldShapes(m.Main)
+	m.Main.Prune()
+	if clear(s.places); s.places == nil {
+		s.places = make(map[*hlo.Value]place, len(m.Main.Values))
+	}
+	*s = Sample{
+		module: m, prelude: prelude, places: s.places, numbers: s.numbers[:0], literals: s.literals[:0],
+		checks: append(s.checks[:0], prelude.checks...), written: append(s.written[:0], prelude.Structure[:]...),
+	}
+	s.write(len(m.Main.Params), len(m.Updates))
+	for _, update := range m.Updates { // one is made in place, so it cannot be padded
+		s.write(update.Param, update.Result)
+		s.writeLists(m.Main.Params[update.Param].Shape)
+	}
+	for i, param := range m.Main.Params {
+		if !m.Steady[i] {
+			s.write(i)
+			s.read(param)
+		}
+	}
+	s.write(-1)
+	s.readBody(m.Main)
+}
+
+// readBody ends the reading of a main block.
+func (s *Sample) readBody(main *hlo.Block) {
+	s.readValues(main)
+	s.Structure, s.Work, s.Instructions = sha256.Sum256(s.written), s.prelude.Work+cost.Time(main.Values...), len(s.prelude.places)+len(s.places)
+}
+
+// foldShapes makes one constant of what follows from shapes alone, so that a padded program need not compute it.
+func foldShapes(b *hlo.Block) {
+	b.Walk(func(v *hlo.Value) {
 		if len(v.Operands) > 0 && !v.Op.IsTuple() && v.Size() <= maxFolded && v.DType.Size() > 0 &&
 			(v.Op != hlo.BroadcastInDim || v.Size() == 1) && basics.Every(v.Operands, isConstant) {
 			literal, _ := v.Fold()
 			v.Op, v.Operands, v.Attrs = hlo.Constant, nil, hlo.Attrs{Literal: literal}
 		}
 	})
-	m.Main.Prune()
-	if clear(s.places); s.places == nil {
-		s.places = make(map[*hlo.Value]place, len(m.Main.Params)+len(m.Main.Values))
+}
+
+func (s *Sample) placeOf(v *hlo.Value) place {
+	if at, found := s.places[v]; found {
+		return at
 	}
-	*s = Sample{module: m, places: s.places, numbers: s.numbers[:0], literals: s.literals[:0], checks: s.checks[:0], written: s.written[:0]}
-	s.readBlock(m.Main)
-	// A weight is prepared once, and an update is made in place, so neither can be padded.
-	for i, param := range m.Main.Params {
-		if m.Steady[i] {
-			s.write(i)
-			s.writeLists(param.Shape)
-		}
-	}
-	for _, update := range m.Updates {
-		s.write(-1, update.Param, update.Result)
-		s.writeLists(m.Main.Params[update.Param].Shape)
-	}
-	s.Structure, s.Work, s.Instructions = sha256.Sum256(s.written), cost.Time(m.Main.Values...), len(s.places)
+	return s.prelude.places[v]
 }
 
 func isConstant(v *hlo.Value) bool { return v.Op == hlo.Constant }
@@ -108,15 +140,20 @@ func (s *Sample) writeText(text string) {
 func (s *Sample) writeUses(values []*hlo.Value) {
 	s.write(len(values))
 	for _, v := range values {
-		s.write(int(s.places[v].ordinal))
+		s.write(int(s.placeOf(v).ordinal))
 	}
 }
 
-func (s *Sample) readBlock(b *hlo.Block) {
-	s.write(len(b.Params), len(b.Values))
+func (s *Sample) readRegion(b *hlo.Block) {
+	s.write(len(b.Params))
 	for _, v := range b.Params {
 		s.read(v)
 	}
+	s.readValues(b)
+}
+
+func (s *Sample) readValues(b *hlo.Block) {
+	s.write(len(b.Values))
 	for _, v := range b.Values {
 		s.read(v)
 	}
@@ -124,7 +161,8 @@ func (s *Sample) readBlock(b *hlo.Block) {
 }
 
 func (s *Sample) read(v *hlo.Value) {
-	s.places[v] = place{int32(len(s.places)), int32(len(s.numbers)), int32(len(s.literals))}
+	before := s.prelude
+	s.places[v] = place{int32(len(before.places) + len(s.places)), int32(len(before.numbers) + len(s.numbers)), int32(len(before.literals) + len(s.literals))}
 	s.write(int(v.Op), len(v.Types), len(v.Regions))
 	s.writeUses(v.Operands)
 	s.readType(v.Type)
@@ -135,7 +173,7 @@ func (s *Sample) read(v *hlo.Value) {
 		s.readAttrs(v)
 	}
 	for _, region := range v.Regions {
-		s.readBlock(region)
+		s.readRegion(region)
 	}
 }
 

@@ -3,6 +3,7 @@
 package lower
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/trestle-ml/trestle/internal/base/codec"
@@ -33,20 +34,13 @@ type Outcome struct {
 // Compile lowers a fragment, which a Dump also sees before the first pass.
 // An error other than the context's means that the fragment cannot run on these inputs anywhere.
 func Compile(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec, options passes.Options) (*Outcome, error) {
-	module, outcome, err := translateFor(ctx, fragment, spec, options.Target)
+	translate := translateExact
+	if spec.Bounds != nil {
+		translate = translatePadded
+	}
+	module, outcome, err := translate(ctx, fragment, spec, options)
 	if err != nil || outcome.Refusal != nil {
 		return outcome, err
-	}
-	if options.Dump != nil {
-		options.Dump("translate", module)
-	}
-	if spec.Bounds != nil {
-		if module, outcome.Template, err = pad(ctx, module, spec.Bounds); err != nil {
-			return nil, err
-		}
-		if options.Dump != nil {
-			options.Dump("pad", module)
-		}
 	}
 	options.Precision = Precision(fragment.Precision)
 	if outcome.Program, err = passes.Run(ctx, module, options); err != nil {
@@ -55,14 +49,39 @@ func Compile(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec, op
 	return outcome, nil
 }
 
-func pad(ctx context.Context, module *hlo.Module, encoded []byte) (_ *hlo.Module, _ *bounded.Template, err error) {
-	_, s := span.Start(ctx, "pad to bounds")
+func translateExact(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec, options passes.Options) (module *hlo.Module, outcome *Outcome, err error) {
+	ctx, s := span.Start(ctx, "translate")
 	defer func() { span.End(s, err) }()
-	var request bounded.Request
-	if err := codec.Unmarshal(encoded, &request); err != nil {
+	defer status.Recover(&err)
+	if err := fragment.Verify(); err != nil {
 		return nil, nil, err
 	}
-	return bounded.Pad(module, &request)
+	t := newTranslator(ctx, hlo.NewBuilder(), fragment)
+	t.scalar = options.Target.Scalar
+	if module, outcome, err = t.orRefusal(t.module(spec, &fragment.Body)); module != nil && options.Dump != nil {
+		options.Dump("translate", module)
+	}
+	return module, outcome, err
+}
+
+// translatePadded takes the sample that the executor took, and pads it.
+func translatePadded(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec, options passes.Options) (module *hlo.Module, outcome *Outcome, err error) {
+	ctx, s := span.Start(ctx, "pad to bounds")
+	defer func() { span.End(s, err) }()
+	var request bounded.Request
+	if err := cmp.Or(fragment.Verify(), codec.Unmarshal(spec.Bounds, &request)); err != nil {
+		return nil, nil, err
+	}
+	err = NewSampler(fragment, options.Target).Sample(ctx, spec, func(sample *bounded.Sample, sampled *Outcome) (err error) {
+		if outcome = sampled; sample != nil {
+			module, outcome.Template, err = bounded.Pad(sample, &request)
+		}
+		return err
+	})
+	if err == nil && module != nil && options.Dump != nil {
+		options.Dump("pad", module)
+	}
+	return module, outcome, err
 }
 
 // Precision returns a fragment's precision as the passes take it.
@@ -76,17 +95,7 @@ func Precision(p *graph.Precision) precision.Choice {
 
 // Translate is Compile without the passes: it returns the module as the ops define it, and an Outcome that has no Program.
 func Translate(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec) (*hlo.Module, *Outcome, error) {
-	return translateFor(ctx, fragment, spec, passes.Target{})
-}
-
-func translateFor(ctx context.Context, fragment *graph.Fragment, spec *graph.Spec, target passes.Target) (module *hlo.Module, outcome *Outcome, err error) {
-	ctx, s := span.Start(ctx, "translate")
-	defer func() { span.End(s, err) }()
-	defer status.Recover(&err)
-	if err := fragment.Verify(); err != nil {
-		return nil, nil, err
-	}
-	return newTranslator(ctx, hlo.NewBuilder(), fragment).translate(spec, target)
+	return translateExact(ctx, fragment, spec, passes.Options{})
 }
 
 // Inline lowers a region of a host fragment, which must use nothing from outside it, at the builder's place.

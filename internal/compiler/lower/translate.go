@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/trestle-ml/trestle/internal/base/basics"
-	"github.com/trestle-ml/trestle/internal/compiler/passes"
 	"github.com/trestle-ml/trestle/internal/ir/graph"
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
 	"github.com/trestle-ml/trestle/internal/ops"
@@ -27,6 +26,8 @@ type translator struct {
 	scalar bool
 	// nodes has any steps that have been bound beforehand.
 	nodes map[*graph.Step]*op.Node
+	// weights has the parameters of an earlier translation, if this one is to share those that are steady.
+	weights []*hlo.Value
 	*scratch
 }
 
@@ -50,10 +51,8 @@ func newTranslator(ctx context.Context, b *hlo.Builder, fragment *graph.Fragment
 	return &translator{ctx: ctx, b: b, fragment: fragment, values: make([]op.Operand, len(fragment.Types)), byName: map[string]*slot{}, scratch: new(scratch)}
 }
 
-// translate returns the fragment's module, or an Outcome with a refusal.
-func (t *translator) translate(spec *graph.Spec, target passes.Target) (*hlo.Module, *Outcome, error) {
-	t.scalar = target.Scalar
-	module, outcome, err := t.module(spec)
+// orRefusal takes what module returns, and gives an Outcome with a refusal if smaller fragments should take this one's place.
+func (t *translator) orRefusal(module *hlo.Module, outcome *Outcome, err error) (*hlo.Module, *Outcome, error) {
 	refusal, refused := errors.AsType[*op.Refusal](err)
 	if !refused && t.ctx.Err() == nil {
 		refusal = beforeFailure(t.fragment, module, err)
@@ -64,17 +63,14 @@ func (t *translator) translate(spec *graph.Spec, target passes.Target) (*hlo.Mod
 	return module, outcome, err
 }
 
-func (t *translator) module(spec *graph.Spec) (*hlo.Module, *Outcome, error) {
-	fragment := t.fragment
-	if len(spec.Params) != len(fragment.Body.Params) || len(fragment.Roles) != len(spec.Params) || len(spec.Variables) != len(fragment.Variables) {
-		return nil, nil, status.Invalidf("the shapes given do not match the fragment's inputs")
-	}
-	steady, err := t.parameters(spec)
+// module translates the fragment's body, or the steps that are left of it.
+func (t *translator) module(spec *graph.Spec, body *graph.Region) (*hlo.Module, *Outcome, error) {
+	params, steady, err := t.parameters(spec)
 	if err != nil {
 		return nil, nil, err
 	}
 	initial := t.variables()
-	if err := t.steps(&fragment.Body); err != nil {
+	if err := t.steps(body); err != nil {
 		return nil, nil, err
 	}
 	results, err := t.results()
@@ -102,34 +98,51 @@ func (t *translator) module(spec *graph.Spec) (*hlo.Module, *Outcome, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	module.Steady, module.Updates = steady, updates
+	module.Main.Params, module.Steady, module.Updates = params, steady, updates
 	return module, outcome, nil
 }
 
-// parameters declares the program's parameters and returns which are steady.
-func (t *translator) parameters(spec *graph.Spec) (steady []bool, err error) {
-	for i, arg := range spec.Params {
-		number, given, role := t.fragment.Body.Params[i], hlo.Type{DType: arg.DType, Shape: arg.Shape}, t.fragment.Roles[i]
-		if arg.DType != t.fragment.Types[number] || arg.Value != nil && !hlo.TypeOf(arg.Value).Equal(given) {
-			return nil, status.Invalidf("input %d of the fragment must be %v, got %v", i, t.fragment.Types[number], given)
+// parameters declares the program's parameters, and says which are steady.
+func (t *translator) parameters(spec *graph.Spec) (params []*hlo.Value, steady []bool, err error) {
+	fragment, count := t.fragment, len(spec.Params)+len(spec.Variables)
+	if len(spec.Params) != len(fragment.Body.Params) || len(fragment.Roles) != len(spec.Params) || len(spec.Variables) != len(fragment.Variables) {
+		return nil, nil, status.Invalidf("the shapes given do not match the fragment's inputs")
+	}
+	params, steady = t.b.List(count)[:0], make([]bool, 0, count)
+	declare := func(given hlo.Type, isSteady bool) (param *hlo.Value) {
+		if isSteady && len(t.weights) > 0 {
+			param = t.weights[len(params)]
+		} else {
+			param = t.b.Parameter(given)
 		}
-		steady = append(steady, role == graph.Steady)
+		params, steady = append(params, param), append(steady, isSteady)
+		return param
+	}
+	for i, arg := range spec.Params {
+		number, given, role := fragment.Body.Params[i], hlo.Type{DType: arg.DType, Shape: arg.Shape}, fragment.Roles[i]
+		if arg.DType != fragment.Types[number] || arg.Value != nil && !hlo.TypeOf(arg.Value).Equal(given) {
+			return nil, nil, status.Invalidf("input %d of the fragment must be %v, got %v", i, fragment.Types[number], given)
+		}
 		if role == graph.Opaque {
-			t.values[number].Object = &opaque{given, t.b.Parameter(Ticket)}
+			t.values[number].Object = &opaque{given, declare(Ticket, false)}
 			continue
 		}
-		if t.values[number].Value = t.b.Parameter(given); arg.Value != nil {
+		if t.values[number].Value = declare(given, role == graph.Steady); arg.Value != nil {
 			t.values[number].Value = t.b.Constant(arg.Value)
 		}
 	}
-	for i, variable := range t.fragment.Variables {
-		s := &slot{name: variable.Name}
-		if arg := spec.Variables[i]; arg.DType != tensor.Invalid {
-			s.value, steady = t.b.Parameter(hlo.Type{DType: arg.DType, Shape: arg.Shape}), append(steady, variable.Steady)
+	t.slots = t.slots[:min(len(t.slots), len(fragment.Variables))]
+	for i, variable := range fragment.Variables {
+		if i == len(t.slots) {
+			t.slots = append(t.slots, &slot{name: variable.Name})
+			t.byName[variable.Name] = t.slots[i]
 		}
-		t.slots, t.byName[s.name] = append(t.slots, s), s
+		t.slots[i].value = nil
+		if arg := spec.Variables[i]; arg.DType != tensor.Invalid {
+			t.slots[i].value = declare(hlo.Type{DType: arg.DType, Shape: arg.Shape}, variable.Steady)
+		}
 	}
-	return steady, t.b.Err()
+	return params, steady, t.b.Err()
 }
 
 func (t *translator) results() ([]*hlo.Value, error) {
