@@ -204,7 +204,7 @@ func (t *translator) steps(r *graph.Region) error {
 		if err == nil {
 			err = t.b.Err()
 		}
-		if refusal := (*op.Refusal)(nil); errors.As(err, &refusal) {
+		if _, refused := errors.AsType[*op.Refusal](err); refused {
 			return err
 		} else if err != nil {
 			return status.From(err).At(step.Name, step.Op, step.Function)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/trestle-ml/trestle/internal/base/basics"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -93,7 +94,9 @@ func (a Attrs) Texts(name string) []string { return a.Get(name).Strings }
 func (a Attrs) Int(name string) int { return int(first(a.Get(name).Ints)) }
 
 // Ints returns a fresh copy of a list of integers.
-func (a Attrs) Ints(name string) []int { return tensor.Vector(a.Get(name).Ints...).Ints() }
+func (a Attrs) Ints(name string) []int {
+	return basics.Map(a.Get(name).Ints, func(n int64) int { return int(n) })
+}
 
 // Float returns a float attribute.
 func (a Attrs) Float(name string) float64 { return float64(first(a.Get(name).Floats)) }

@@ -1,6 +1,8 @@
 package hlo
 
 import (
+	"slices"
+
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -24,13 +26,19 @@ func BroadcastShapes(a, b tensor.Shape) (tensor.Shape, bool) {
 	return shape, true
 }
 
+// spreadsOver reports whether broadcasting a shape with another gives that other.
+func spreadsOver(shape, other tensor.Shape) bool {
+	extra := len(other) - len(shape)
+	return extra >= 0 && slices.EqualFunc(shape, other[extra:], func(dim, over int) bool { return dim == 1 || dim == over })
+}
+
 func (v *Value) elementwise(op Op, attrs Attrs, others ...*Value) *Value {
 	if v.DType.IsFloat8() {
 		return v.inFloat32(op, attrs, others)
 	}
 	shape := v.Shape
 	for _, other := range others {
-		if other.Rank() == 0 || other.Shape.Equal(shape) {
+		if spreadsOver(other.Shape, shape) {
 			continue
 		}
 		joint, ok := BroadcastShapes(shape, other.Shape)

@@ -47,7 +47,7 @@ func (v *Value) BroadcastTo(shape tensor.Shape) *Value {
 	if v.Shape.Equal(shape) {
 		return v
 	}
-	if joint, ok := BroadcastShapes(v.Shape, shape); !ok || !joint.Equal(shape) {
+	if !spreadsOver(v.Shape, shape) {
 		v.builder.Fail(status.Invalidf("shape %v cannot be broadcast to %v", v.Shape, []int(shape)))
 		return v
 	}
@@ -64,6 +64,9 @@ func (v *Value) Transpose(order ...int) *Value {
 
 // MoveAxis returns v with dimension from moved to position to. Both must be in range.
 func (v *Value) MoveAxis(from, to int) *Value {
+	if from == to && inRange(from, v.Rank()) {
+		return v
+	}
 	return v.Transpose(slices.Insert(OtherAxes(v.Rank(), []int{from}), to, from)...)
 }
 

@@ -48,7 +48,10 @@ func inferBroadcast(v *Value) (Type, error) {
 	for i := 0; ok && i < x.Rank(); i++ {
 		ok = x.Shape[i] == 1 || x.Shape[i] == v.Shape[v.Dims[i]]
 	}
-	return require(Type{x.DType, v.Shape}, ok, "cannot spread over dimensions %v of %v", v.Dims, v.Shape)
+	if !ok {
+		return Type{}, fmt.Errorf("cannot spread over dimensions %v of %v", v.Dims, v.Shape)
+	}
+	return Type{x.DType, v.Shape}, nil
 }
 
 func inferTranspose(v *Value) (Type, error) {

@@ -104,6 +104,7 @@ func labelSizes(terms []term, output []label) (map[label]int, error) {
 
 // split returns the dimensions that satisfy keep, their labels, and the other dimensions.
 func (t term) split(keep func(axis int, l label) bool) (kept []int, labels []label, dropped []int) {
+	kept, labels = make([]int, 0, len(t.labels)), make([]label, 0, len(t.labels))
 	for axis, l := range t.labels {
 		if keep(axis, l) {
 			kept, labels = append(kept, axis), append(labels, l)
