@@ -10,10 +10,10 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// Large is the size from which memory is worth reusing, and worth not copying.
-const Large = 32 << 10
+// Large is the size from which memory is worth not copying, and reused the size from which it is worth reusing.
+const Large, reused = 32 << 10, 4 << 10
 
-// stepBits gives each doubling of size eight classes, so that at most an eighth of a buffer is wasted.
+// stepBits gives each doubling of size eight classes, so that at most an eighth of a new buffer is wasted.
 const stepBits = 3
 
 var pools [bits.UintSize << stepBits]sync.Pool
@@ -25,21 +25,26 @@ func class(size int) (pool *sync.Pool, capacity int) {
 	return &pools[shift<<stepBits+steps], steps << shift
 }
 
-// Get returns a buffer that may still hold the data of another call.
+// Get returns a buffer that may still hold the data of another call. It takes one of up to twice the size before it
+// makes another, or sizes that vary would leave an idle buffer in every class.
 func Get(size int) []byte {
-	if size < Large {
+	if size < reused {
 		return make([]byte, size)
 	}
-	pool, capacity := class(size)
-	if start, found := pool.Get().(*byte); found {
-		return unsafe.Slice(start, capacity)[:size]
+	_, least := class(size)
+	for wanted := size; wanted/2 < size; {
+		pool, capacity := class(wanted)
+		if start, found := pool.Get().(*byte); found {
+			return unsafe.Slice(start, capacity)[:size]
+		}
+		wanted = capacity + 1
 	}
-	return make([]byte, size, capacity)
+	return make([]byte, size, least)
 }
 
 // Put gives up a buffer, to its whole capacity. Nothing may use it afterwards.
 func Put(buffer []byte) {
-	if cap(buffer) >= Large {
+	if cap(buffer) >= reused {
 		if pool, capacity := class(cap(buffer)); capacity == cap(buffer) {
 			pool.Put(unsafe.SliceData(buffer))
 		}
@@ -48,7 +53,7 @@ func Put(buffer []byte) {
 
 // Tensor is tensor.New for a caller that sets every element.
 func Tensor(dtype tensor.DType, shape tensor.Shape) *tensor.Tensor {
-	if size := shape.Size() * dtype.Size(); size >= Large && dtype != tensor.Bool && tensor.CheckSize(dtype, shape) == nil {
+	if size := shape.Size() * dtype.Size(); size >= reused && dtype != tensor.Bool && tensor.CheckSize(dtype, shape) == nil {
 		t, _ := tensor.FromBytes(dtype, shape, Get(size)) // the size is right
 		return t
 	}
