@@ -30,9 +30,9 @@ func TestWhereListsCoordinatesInOrderAcrossThreads(t *testing.T) {
 
 func TestUniqueNumbersManyValuesInOrder(t *testing.T) {
 	random, numbers := rand.New(rand.NewSource(1)), map[int64]int{}
-	values, want := make([]int64, 5000), make([]int, 5000)
+	values, want := make([]int64, 150000), make([]int, 150000) // more differ than the first table holds
 	for i := range values {
-		values[i] = random.Int63n(3000) << 40
+		values[i] = random.Int63n(100000) << 40
 		if _, seen := numbers[values[i]]; !seen {
 			numbers[values[i]] = len(numbers)
 		}

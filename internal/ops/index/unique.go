@@ -2,7 +2,11 @@ package index
 
 import (
 	"encoding/binary"
+	"hash/maphash"
+	"math/bits"
+	"unsafe"
 
+	"github.com/trestle-ml/trestle/internal/base/buffers"
 	"github.com/trestle-ml/trestle/internal/ops/internal/dense"
 	"github.com/trestle-ml/trestle/internal/ops/op"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -35,16 +39,38 @@ type grouping struct {
 // group relies on Go's equality, under which the zeros are the same and every NaN differs, as in TensorFlow.
 func group[T comparable](values []T) grouping {
 	const mostReserved = 1 << 16 // a long list may have few distinct values
-	g, numbers := grouping{groups: make([]int32, len(values))}, make(map[T]int32, min(len(values), mostReserved))
-	for i, value := range values {
-		number, seen := numbers[value]
-		if !seen {
-			number = int32(len(g.firsts))
-			numbers[value], g.firsts = number, append(g.firsts, i)
-		}
-		g.groups[i] = number
+	room := min(len(values), mostReserved)
+	g := grouping{groups: make([]int32, 0, len(values)), firsts: make([]int, 0, room)}
+	for ; len(g.groups) < len(values); room *= 4 {
+		extend(&g, values, min(room, len(values)))
 	}
 	return g
+}
+
+// extend groups more of the values, until there are so many groups. A map would take twice as long, and leave more garbage than the rest of a small call.
+func extend[T comparable](g *grouping, values []T, room int) {
+	// A slot of the table holds one more than the position of a first entry. At least half stay 0.
+	table := buffers.Get(8 << bits.Len(uint(room)))
+	defer buffers.Put(table)
+	clear(table)
+	slots, seed := unsafe.Slice((*uint32)(unsafe.Pointer(&table[0])), len(table)/4), maphash.MakeSeed()
+	slotOf := func(value T) *uint32 {
+		for at := maphash.Comparable(seed, value); ; at++ {
+			if slot := &slots[at&uint64(len(slots)-1)]; *slot == 0 || values[*slot-1] == value {
+				return slot
+			}
+		}
+	}
+	for _, first := range g.firsts {
+		*slotOf(values[first]) = uint32(first + 1)
+	}
+	for i := len(g.groups); i < len(values) && len(g.firsts) < room; i++ {
+		if slot := slotOf(values[i]); *slot != 0 {
+			g.groups = append(g.groups, g.groups[*slot-1])
+		} else {
+			*slot, g.groups, g.firsts = uint32(i+1), append(g.groups, int32(len(g.firsts))), append(g.firsts, i)
+		}
+	}
 }
 
 func groupElements(x *tensor.Tensor) grouping {
