@@ -23,16 +23,30 @@ func newGenerators(cpu target.Target) []kernel.Generator {
 	return []kernel.Generator{tile.NewGenerator(cpu), loop.NewGenerator(cpu), panel.Generator{Target: cpu}, portable.Generator{}}
 }
 
-// generate returns an instruction's kernel. Equal fusions share one, since networks repeat their layers.
+type fusion struct {
+	kernel  *kernel.Kernel
+	regions []*hlo.Block
+}
+
+// generate returns an instruction's kernel. Equal fusions share one, and one region, since networks repeat their layers.
 func (e *executable) generate(v *hlo.Value) (*kernel.Kernel, error) {
 	if v.Op != hlo.Fusion {
 		return e.generateAnew(v)
 	}
 	fingerprint, err := v.Fingerprint()
-	if err == nil && e.fused[fingerprint] == nil {
-		e.fused[fingerprint], err = e.generateAnew(v)
+	if err != nil {
+		return nil, err
 	}
-	return e.fused[fingerprint], err
+	shared, found := e.fused[fingerprint]
+	if !found {
+		if shared.kernel, err = e.generateAnew(v); err != nil {
+			return nil, err
+		}
+		shared.regions = v.Regions
+		e.fused[fingerprint] = shared
+	}
+	v.Regions = shared.regions
+	return shared.kernel, nil
 }
 
 // generateAnew returns the kernel of the first generator that makes one.

@@ -21,7 +21,7 @@ type executable struct {
 	device     *processor
 	program    *hlo.Program
 	generators []kernel.Generator
-	fused      map[key]*kernel.Kernel
+	fused      map[key]fusion
 	steps      []step
 	// launches counts the steps that have a kernel, and addresses their buffers.
 	launches, addresses int
@@ -83,7 +83,7 @@ func (d *processor) Load(program *hlo.Program) (_ device.Executable, err error) 
 	if err := program.Verify(); err != nil {
 		return nil, err
 	}
-	e := &executable{device: d, program: program, keptSlot: map[*hlo.Value]int{}, recipes: map[*hlo.Value]*recipe{}, fused: map[key]*kernel.Kernel{}}
+	e := &executable{device: d, program: program, keptSlot: map[*hlo.Value]int{}, recipes: map[*hlo.Value]*recipe{}, fused: map[key]fusion{}}
 	e.generators = newGenerators(d.target)
 	e.bindings = device.NewBindings(e.bind)
 	if err := e.load(); err != nil {

@@ -19,7 +19,7 @@ type Device interface {
 	Target() passes.Target
 	// Routines are what host ops run their inner loops with.
 	Routines() hostlib.Routines
-	// Load verifies a program and makes its kernels.
+	// Load verifies a program and makes its kernels. It may make equal fusions share a region.
 	Load(program *hlo.Program) (Executable, error)
 	// Close frees the device's threads and memory. No executable may be running.
 	Close() error

@@ -59,3 +59,13 @@ func TestReplicasCompileOnceIntoABoundedCache(t *testing.T) {
 		t.Errorf("got %d compilations, want 20 and one more for the evicted program", compilations.Load())
 	}
 }
+
+func TestProgramsAreStoredCompressed(t *testing.T) {
+	ctx, a, b := storetest.Replicas(t, store.Config{}, nil)
+	request, program := &wire.LowerRequest{Fragment: "f"}, bytes.Repeat([]byte("layer"), 20_000)
+	bustest.Must(a.Cache.Once(ctx, request, func() ([]byte, error) { return program, nil }))(t)
+	got, held := bustest.Must(b.Cache.Get(ctx, request))(t), bustest.Must(a.Cache.Table.State(ctx))(t).Bytes
+	if !bytes.Equal(got, program) || held > 10_000 {
+		t.Errorf("got %d bytes back of %d, which take %d", len(got), len(program), held)
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"io"
 	"os"
 	"runtime/debug"
@@ -13,10 +14,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/trestle-ml/trestle/internal/base/codec"
 	"github.com/trestle-ml/trestle/internal/base/span"
+	"github.com/trestle-ml/trestle/internal/runtime/ledger"
 	"github.com/trestle-ml/trestle/internal/transport/bus"
 	"github.com/trestle-ml/trestle/internal/transport/streams"
 	"github.com/trestle-ml/trestle/internal/transport/telemetry"
@@ -165,8 +168,24 @@ func (c *Cache) lookUp(ctx context.Context, key string) ([]byte, error) {
 	if status.CodeOf(err) == status.DataLoss {
 		return nil, nil
 	}
-	return value, err
+	if err != nil || !isCompressed(key) {
+		return value, err
+	}
+	size, err := s2.DecodedLen(value)
+	if err == nil {
+		if err := ledger.Reserve(ctx, ledger.Work, 2*size); err != nil { // for the value, and what it decodes to
+			return nil, fmt.Errorf("reading a stored program: %w", err)
+		}
+		value, err = s2.Decode(nil, value)
+	}
+	if err != nil {
+		return nil, nil //nolint:nilerr // what is damaged is made again
+	}
+	return value, nil
 }
+
+// isCompressed is true of programs, which shrink to a tenth and may be stored in memory. Only the build that wrote one reads it.
+func isCompressed(key string) bool { return strings.HasPrefix(key, programKind) }
 
 // Once returns what is cached for a request, and calls produce if there is nothing. Of the replicas that
 // have the same request at the same time, one produces it and the others wait.
@@ -210,6 +229,9 @@ func (c *Cache) put(key string, value []byte) {
 	stalled, stored := c.stalled.Load(), make(chan struct{})
 	if stalled && c.writing.Load() > 0 {
 		return
+	}
+	if isCompressed(key) {
+		value = s2.Encode(nil, value)
 	}
 	c.writing.Add(1)
 	go func() { // it ends with the connection
