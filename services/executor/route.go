@@ -5,6 +5,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/trestle-ml/trestle/internal/base/basics"
 	"github.com/trestle-ml/trestle/internal/base/limit"
@@ -33,6 +36,8 @@ type route struct {
 	shapes []graph.PartialShape
 	// latest is where the instance keeps this route's last call.
 	latest int
+	// keeping spaces out the copies that this takes.
+	keeping rate.Sometimes
 	// queue is nil unless its calls are batched.
 	queue *batch.Queue
 }
@@ -78,7 +83,7 @@ func (e *Executor) newRoute(ctx context.Context, in *instance, call *wire.Call, 
 	if err != nil {
 		return nil, err
 	}
-	r := &route{inputs: given, latest: int(in.routes.Total()) % warmUpCalls}
+	r := &route{inputs: given, latest: int(in.routes.Total()) % warmUpCalls, keeping: rate.Sometimes{First: warmUpCalls, Interval: time.Second}}
 	r.defaults = basics.Map(resolved.Inputs, func(input graph.Endpoint) *tensor.Tensor { return input.Default })
 	if r.plan, r.runner, err = e.prepare(ctx, in, resolved); err != nil {
 		return nil, call.Names().ExplainInputs(in.manifest.Signatures, resolved, err)
@@ -87,7 +92,7 @@ func (e *Executor) newRoute(ctx context.Context, in *instance, call *wire.Call, 
 		return nil, limit.Passed("memory", "%w: its weights take %s, and there is room for %s", errNoRoom, limit.Size(bytes), limit.Size(e.DeviceMemory))
 	}
 	if r.shapes = r.declared(resolved); isWorthPreparing(in.name, in.manifest) {
-		r.runner.Anticipate(r.shapes)
+		r.runner.Anticipate(r.shapes, func() { e.garbage.add(worthReclaiming) })
 	}
 	r.queue = e.newQueue(in, r, call)
 	return r, nil

@@ -22,14 +22,18 @@ const (
 	warmTime = time.Minute
 )
 
-// keepForWarmUp notes a route's last call. Borrowed inputs have to be copied, which is worth it only if their shapes are new.
+// keepForWarmUp notes a route's last call. Borrowed inputs have to be copied, which is worth it only if their shapes are new,
+// and only now and then if they always are.
 func (in *instance) keepForWarmUp(r *route, call *wire.Call) {
 	sameType := func(a, b *tensor.Tensor) bool {
 		return a != nil && a.DType() == b.DType() && a.Shape().Equal(b.Shape())
 	}
 	last := in.latest[r.latest].Load()
-	if last == nil || call.GiveBack == nil || !maps.EqualFunc(last.Inputs, call.Inputs, sameType) {
-		in.latest[r.latest].Store(call.Kept())
+	keep := func() { in.latest[r.latest].Store(call.Kept()) }
+	if last == nil || call.GiveBack == nil {
+		keep()
+	} else if !maps.EqualFunc(last.Inputs, call.Inputs, sameType) {
+		r.keeping.Do(keep)
 	}
 }
 

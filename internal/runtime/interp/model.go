@@ -129,8 +129,8 @@ type call struct {
 	launched []*tensor.Tensor
 	// dry is set for a run that only prepares weights.
 	dry bool
-	// anticipated is the length that such a run has, if it is to compile padded programs ahead.
-	anticipated int
+	// ahead is set if such a run is for shapes that calls are likely to have.
+	ahead *likelyCall
 	mailboxes
 	collectives
 	// concurrent is set once steps of the call have run side by side.

@@ -97,10 +97,10 @@ func (l *launch) choosePadded(ctx context.Context) (*heldProgram, error) {
 		return found, nil
 	}
 	room, why := l.fit.room, lower.Padded
-	if isCovered || l.call.anticipated > 0 {
+	if isCovered || l.call.ahead != nil {
 		room, why = 0, lower.Tighter
 	}
-	if l.call.anticipated > 0 {
+	if l.call.ahead != nil {
 		why = lower.CompiledAhead
 	}
 	if found, err = l.compilePadded(ctx, l.spec(), l.fit, room, why); err != nil && (ctx.Err() != nil || status.CodeOf(err).Retryable()) {
@@ -121,7 +121,7 @@ func (l *launch) holdPadded(ctx context.Context) (found *heldProgram, isCovered 
 	l.shapes.mu.Lock()
 	defer l.shapes.mu.Unlock()
 	f, kin, tolerated := l.fit, l.fit.family, l.fit.compile/2
-	if l.call.anticipated > 0 {
+	if l.call.ahead != nil {
 		tolerated = f.compile / anticipatedCalls
 	}
 	for i := 0; i < len(kin.programs); i++ { // the quickest come first

@@ -20,11 +20,12 @@ type Runner struct {
 	*procedure
 	// ran is set once a call has succeeded, and blocks if one may do work that a cancellation does not interrupt.
 	ran, blocks atomic.Bool
-	// lengthAxes has the dimension of each feed that is a sequence's length, or 0. It is nil unless the runner anticipates lengths,
-	// which it has done up to longest.
-	lengthAxes   []int
-	longest      atomic.Int64
+	// openAxes has the dimensions of each feed that are a sequence's length or an image's sides. It is nil unless the runner
+	// anticipates them, which it has done up to an area of largest.
+	openAxes     [][]int
+	largest      atomic.Int64
 	anticipating atomic.Bool
+	anticipated  func()
 }
 
 // StopsPromptly reports whether a call can be expected to end within milliseconds of being cancelled. That takes a plan that has
@@ -111,7 +112,7 @@ func (r *Runner) Run(ctx context.Context, feeds []*tensor.Tensor, options RunOpt
 	if fetched, err = loadAll(ctx, results); err != nil {
 		return nil, err
 	}
-	r.noteLength(ctx, args)
+	r.noteExtent(ctx, args)
 	if r.ran.Store(true); c.launched != nil {
 		*options.Made = slices.DeleteFunc(c.launched, func(t *tensor.Tensor) bool { return t == nil })
 	}

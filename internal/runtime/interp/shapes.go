@@ -89,7 +89,7 @@ func (l *launch) spec() *graph.Spec {
 
 // choose returns the program for shapes that have none of their own loaded. It returns nil if l.fit has a refusal.
 func (l *launch) choose(ctx context.Context) (*heldProgram, error) {
-	isGuess, known := l.call.dry && l.call.anticipated == 0, false
+	isGuess, known := l.call.dry && l.call.ahead == nil, false
 	if l.fit, known = l.shapes.fits.Get(unsafe.String(unsafe.SliceData(l.key), len(l.key))); !known && !isGuess && !l.isFirst() {
 		// This may give up the call's slot, so it comes first: calls that wait for the same fit keep theirs.
 		if err := l.startSampling(ctx); err != nil {
@@ -110,7 +110,7 @@ func (l *launch) choose(ctx context.Context) (*heldProgram, error) {
 	case l.fit == nil || isGuess:
 	case l.fit.refusal != nil:
 		return nil, nil
-	case l.call.anticipated > 0:
+	case l.call.ahead != nil:
 		return l.anticipate(ctx)
 	case l.fit.family != nil:
 		if found, err := l.choosePadded(ctx); found != nil || err != nil {

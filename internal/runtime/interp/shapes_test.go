@@ -179,7 +179,7 @@ func TestShorterSequencesAreCompiledAhead(t *testing.T) {
 x = Placeholder() dtype=float32 shape=shape[1,?]
 y = Softmax(x) T=float32`)
 	c := f.load("x -> y")
-	c.Anticipate([]graph.PartialShape{c.plan.Feeds[0].Shape})
+	c.Anticipate([]graph.PartialShape{c.plan.Feeds[0].Shape}, func() {})
 	call := func(n int) {
 		got := must(c.Run(c.ctx, []*tensor.Tensor{tensor.New(tensor.Float32, tensor.Shape{1, n})}, c.options))[0]
 		if got.Len() != n || got.Float64s()[n-1] != float64(1/float32(n)) {
@@ -192,6 +192,56 @@ y = Softmax(x) T=float32`)
 	for n := 20; n > 0; n-- {
 		call(n)
 	}
+}
+
+func TestSmallerImagesAreCompiledAhead(t *testing.T) {
+	f := newFixture(t, `
+x = Placeholder() dtype=float32 shape=shape[1,?,?,1]
+y = MaxPool(x) T=float32 ksize=[1,3,3,1] strides=[1,2,2,1] padding="SAME"`)
+	c, rounds := f.load("x -> y"), 0
+	c.Anticipate([]graph.PartialShape{c.plan.Feeds[0].Shape}, func() { rounds++ })
+	call := func(height, width int) {
+		got := must(c.Run(c.ctx, []*tensor.Tensor{counting(height*width).View(0, tensor.Shape{1, height, width, 1})}, c.options))[0]
+		if got.Len() != (height+1)/2*((width+1)/2) || got.Ints()[got.Len()-1] != height*width-1 {
+			t.Errorf("%dx%d gave %v", height, width, got)
+		}
+	}
+	call(24, 32)
+	f.settle()
+	f.onLower = func() error { return status.Errorf(status.Unavailable, "no lowerer") }
+	for height := 5; height <= 24; height++ {
+		for width := 5; width <= 32; width++ {
+			call(height, width)
+		}
+	}
+	if f.settle(); rounds != 1 {
+		t.Errorf("there were %d rounds of compiling ahead, want 1", rounds)
+	}
+}
+
+func TestPaddedProgramsFollowTheValuesAndShapesOfWeights(t *testing.T) {
+	f := newFixture(t, `
+x = Placeholder() dtype=int32
+w = VarHandleOp() dtype=int32 shared_name="w"
+set = AssignVariableOp(w, x) dtype=int32
+read = ReadVariableOp(w) dtype=int32
+zero = Const() dtype=int32 value=int32[]{0}
+size = Size(read) T=int32
+picked = GatherV2(read, read, zero) Tparams=int32 Tindices=int32 Taxis=int32
+greatest = Max(picked, zero) T=int32 Tidx=int32
+scaled = Mul(x, size) T=int32
+y = AddV2(scaled, greatest) T=int32`)
+	c, set := f.load("x -> y"), f.load("x -> ^set")
+	c.wantError(status.FailedPrecondition, `"w"`, "[1, 2]")
+	c.wantError(status.FailedPrecondition, `"w"`, "[1, 2, 3]")
+	set.want("", "[1, 0]")
+	c.want("[3 5 7]", "[1, 2, 3]")
+	c.want("[3 5 7 9 11]", "[1, 2, 3, 4, 5]")
+	set.want("", "[2, 2, 0]")
+	c.want("[5 8 11]", "[1, 2, 3]")
+	c.want("[5 8 11 14 17]", "[1, 2, 3, 4, 5]")
+	set.want("", "[2, 3, 0]")
+	c.wantError(status.InvalidArgument, "[0, 3), got [2 3 0]", "[1, 2, 3, 4, 5, 6]")
 }
 
 func TestADynamicDimensionHasItsSizeUntilItIsRemoved(t *testing.T) {
