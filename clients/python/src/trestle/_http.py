@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _LONGEST_LINE = 1 << 16
+# Copying this much is quicker than another write, which wakes the server once more.
+_LONGEST_JOINED = 1 << 16
 # The default selector makes a file, and plain select fails on a file with a high number.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -51,6 +53,8 @@ class Connection:
         return bool(self._selector.select(0))
 
     def ask(self, request: Sequence[bytes | memoryview]) -> Reply:
+        if sum(map(len, request)) <= _LONGEST_JOINED:
+            request = [b"".join(request)]
         try:
             for part in request:
                 self._socket.sendall(part)
