@@ -103,7 +103,9 @@ func (s *Sampler) Sample(ctx context.Context, spec *graph.Spec, use func(*bounde
 
 // typesOf leaves out of a spec the values, which would become constants.
 func typesOf(spec *graph.Spec) *graph.Spec {
-	typeOf := func(arg graph.ArgSpec) graph.ArgSpec { return graph.ArgSpec{DType: arg.DType, Shape: arg.Shape.Clone()} }
+	typeOf := func(arg graph.ArgSpec) graph.ArgSpec {
+		return graph.ArgSpec{DType: arg.DType, Shape: arg.Shape.Clone()}
+	}
 	return &graph.Spec{Params: basics.Map(spec.Params, typeOf), Variables: basics.Map(spec.Variables, typeOf)}
 }
 
@@ -141,5 +143,6 @@ func (w *workspace) translateSteady(steps *graph.Region) error {
 	module.Steady = steady
 	w.prelude, w.weights = bounded.NewPrelude(module), params
 	*w.b, w.scratch = *hlo.NewBuilder(), new(scratch)
+	w.b.DefersChecks = true // indices that follow from a shape take longer to check here than in a kernel
 	return nil
 }

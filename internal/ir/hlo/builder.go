@@ -12,6 +12,8 @@ import (
 type Builder struct {
 	// Origin is given to every instruction that is added.
 	Origin Origin
+	// DefersChecks leaves it to the passes to find out whether a check of many elements is sure to pass.
+	DefersChecks bool
 
 	block *Block
 	err   error
@@ -29,7 +31,7 @@ func NewBuilder() *Builder { return &Builder{block: &Block{}} }
 func (b *Builder) Reset() {
 	b.values.Reset()
 	b.lists.Reset()
-	*b = Builder{block: &Block{Values: b.lists.Take(b.emitted)[:0]}, values: b.values, lists: b.lists}
+	*b = Builder{DefersChecks: b.DefersChecks, block: &Block{Values: b.lists.Take(b.emitted)[:0]}, values: b.values, lists: b.lists}
 }
 
 // newValue returns a value of an op, which is otherwise empty.
@@ -136,9 +138,12 @@ func (b *Builder) Case(index *Value, branches ...*Block) []*Value {
 
 // Check fails the call unless every element of ok is true. Each "{}" in message shows one of details.
 func (b *Builder) Check(ok *Value, message string, details ...*Value) {
+	const few = 8
 	all := ok.Reduce(And, Axes(ok.Rank())...)
-	if known, isKnown := all.Fold(); isKnown && tensor.Data[bool](known)[0] {
-		return
+	if !b.DefersChecks || ok.Size() <= few {
+		if known, isKnown := all.Fold(); isKnown && tensor.Data[bool](known)[0] {
+			return
+		}
 	}
 	b.Emit(&Value{Op: Check, Operands: append([]*Value{all}, details...), Attrs: Attrs{Text: message}})
 }
