@@ -34,6 +34,8 @@ var errUnlikely = errors.New("a program for these shapes is not worth compiling 
 // extent is an image's sides, or a sequence's length and 0.
 type extent [2]int
 
+func (e extent) isImage() bool { return e[1] > 0 }
+
 func (e extent) area() int { return e[0] * max(e[1], 1) }
 
 // likelyCall is what a dry run anticipates.
@@ -41,6 +43,14 @@ type likelyCall struct {
 	extent
 	// fitsOnly stops the run before it compiles.
 	fitsOnly bool
+}
+
+// tolerated returns how much time padding may waste before such a call gets a tighter program. One for images serves a smaller share of calls.
+func (c *likelyCall) tolerated(costs *costs) float64 {
+	if c.isImage() {
+		return max(costs.compile/anticipatedCalls, costs.work/3)
+	}
+	return costs.compile / anticipatedCalls
 }
 
 // Anticipate makes the runner compile ahead for smaller sequences and images than those that it is called with, given the
@@ -107,7 +117,7 @@ func likelyCalls(called extent) []likelyCall {
 			compilations = append(compilations, likelyCall{e, false})
 		}
 	}
-	if called[1] > 0 {
+	if called.isImage() {
 		random := rand.New(rand.NewPCG(1, 1))
 		draw := func(side int) int { return side - random.IntN(side-side/2) }
 		add(extent{called[0], max(called[1]-1, 1)}, true)
@@ -116,7 +126,7 @@ func likelyCalls(called extent) []likelyCall {
 			add(extent{draw(called[0]), draw(called[1])}, true)
 		}
 	}
-	for length, last := 1, called[0]-1; called[1] == 0 && length <= last; length++ {
+	for length, last := 1, called[0]-1; !called.isImage() && length <= last; length++ {
 		if length > fittedLengths {
 			length = min(bounded.Bucket(length), last)
 		}
@@ -162,8 +172,11 @@ func waitUntilIdle(ctx context.Context) bool {
 
 // anticipate is choose for an extent that no call has had yet. A length of 1 has a structure, and so a program, of its own.
 func (l *launch) anticipate(ctx context.Context) (*heldProgram, error) {
+	loaded, _ := l.programs.of(l.site.key)
 	switch {
 	case l.call.ahead.fitsOnly || !l.programs.hasRoom(l.site.key):
+		return nil, errUnlikely
+	case l.call.ahead.isImage() && len(loaded) > fewPrograms: // many a model with open sides only ever gets one size
 		return nil, errUnlikely
 	case l.fit.family == nil && l.call.ahead.extent == extent{1}:
 		return l.acquire(ctx, string(l.key), l.spec(), lower.CompiledAhead)

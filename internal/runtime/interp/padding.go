@@ -122,7 +122,7 @@ func (l *launch) holdPadded(ctx context.Context) (found *heldProgram, isCovered 
 	defer l.shapes.mu.Unlock()
 	f, kin, tolerated := l.fit, l.fit.family, l.fit.compile/2
 	if l.call.ahead != nil {
-		tolerated = f.compile / anticipatedCalls
+		tolerated = l.call.ahead.tolerated(&f.costs)
 	}
 	for i := 0; i < len(kin.programs); i++ { // the quickest come first
 		p := &kin.programs[i]
