@@ -39,7 +39,7 @@ func randomModule(seed int, dtype tensor.DType, sizes tensor.Shape) *hlo.Module 
 
 func randomStep(m *hlotest.Maker, x *hlo.Value) *hlo.Value {
 	axis := m.Random.IntN(x.Rank())
-	switch m.Random.IntN(12) {
+	switch m.Random.IntN(13) {
 	case 0: // merge, work, and split in another order
 		flat := x.Reshape(x.Size())
 		return flat.Add(m.Iota(x.DType, flat.Shape, 0)).Reshape(x.MoveAxis(axis, 0).Shape...)
@@ -56,6 +56,15 @@ func randomStep(m *hlotest.Maker, x *hlo.Value) *hlo.Value {
 			return []*hlo.Value{p[0].Add(p[0].Scalar(1)), x.ReduceKeep(hlo.Maximum, axis).Sub(p[1].Reverse(axis))}
 		})
 		return m.While([]*hlo.Value{m.Int(tensor.Int32, 0), x}, condition, body)[1]
+	case 5: // the window is as large as the operand, as in a filter's gradient
+		if x.Rank() < 2 {
+			return x
+		}
+		some := func(least int) []int {
+			return basics.Map(x.Shape[2:], func(int) int { return least + m.Random.IntN(2) })
+		}
+		window := hlo.Window{Strides: some(1), Low: some(0), High: some(1), BaseDilations: some(1)}
+		return x.Convolve(x.MoveAxis(0, x.Rank()-1), window, 1, 1)
 	default:
 		return m.Instruction(hlotest.Structural[m.Random.IntN(len(hlotest.Structural))], x)
 	}

@@ -86,6 +86,7 @@ type padder struct {
 	literals map[int]*hlo.Value
 	sizes    *hlo.Value
 	checks   int
+	assumes  bool
 }
 
 func (p *padder) pad(literals []int) (*hlo.Module, error) {
@@ -106,6 +107,9 @@ func (p *padder) pad(literals []int) (*hlo.Module, error) {
 	padded, err := p.Finish(p.block(m.Main)...)
 	if err != nil {
 		return nil, err
+	}
+	if p.assumes && len(p.template.Exchanges) > 0 {
+		return nil, status.Errorf(status.Unsupported, "a padded program may have to be given up, and its host work cannot run twice")
 	}
 	params := padded.Main.Params
 	padded.Main.Params = slices.Concat(params[:len(m.Steady)], params[len(m.Steady)+1:], []*hlo.Value{p.sizes})

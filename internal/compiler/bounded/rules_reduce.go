@@ -125,7 +125,16 @@ func (p *padder) convolution(v *hlo.Value) *hlo.Value {
 	if v.BatchGroups > 1 && (p.dims(x)[0].isOpen() || channels[1].isOpen()) || v.FeatureGroups > 1 && slices.ContainsFunc(channels, Term.isOpen) {
 		return p.refuse(v, "the size of its groups varies")
 	}
-	return p.windowed(v, 1, p.Constant(tensor.New(x.DType, nil)), p.zeroed(kernel, last-1))
+	// The kernel varies in size in a filter's gradient. The zeros at its end then meet true elements, and 0 times a NaN is not 0.
+	if slices.ContainsFunc(p.dims(kernel)[:last-1], Term.isOpen) && !x.DType.IsInteger() {
+		magnitudes := p.zeroed(x, hlo.Axes(x.Rank())...).Abs()
+		p.assume(magnitudes.Lt(magnitudes.Scalar(math.Inf(1))))
+	}
+	taps := p.edged(kernel, &padding{with: p.Constant(tensor.New(kernel.DType, nil))}, hlo.Axes(last-1), true)
+	if depth := p.layout(p.dims(kernel)[last-1]); depth.isOpen() {
+		taps = along(p.inside(depth), last-1, v.Rank()).Select(taps, taps.Scalar(0))
+	}
+	return p.windowed(v, 1, p.Constant(tensor.New(x.DType, nil)), taps)
 }
 
 // windowed pads an instruction whose window covers the axes from first on.
@@ -146,9 +155,12 @@ func (p *padder) windowed(v *hlo.Value, first int, with *hlo.Value, others ...*h
 		x = along(p.inside(p.layout(p.dims(operand)[last])), last, v.Rank()).Select(x, with)
 	}
 	w.Low, w.High, w.BaseDilations = slices.Clone(w.Low), slices.Clone(w.High), slices.Clone(w.BaseDilations)
+	if v.Op == hlo.Convolution {
+		w.Sizes = others[0].Shape[:count].Clone()
+	}
 	for _, axis := range axes {
 		i := axis - first
-		if !p.dims(operand)[axis].isOpen() && !to[axis].isOpen() && !d.low[axis].isOpen() && !d.high[axis].isOpen() {
+		if !p.dims(operand)[axis].isOpen() && !to[axis].isOpen() && !d.low[axis].isOpen() && !d.high[axis].isOpen() && w.Sizes[i] == v.Window.Sizes[i] {
 			continue
 		}
 		span := dilated(w.Sizes[i], w.Dilations[i])

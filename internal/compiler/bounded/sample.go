@@ -209,7 +209,9 @@ func (s *Sample) readAttrs(v *hlo.Value) {
 		s.numbers = append(append(append(s.numbers, v.Starts...), v.Low...), v.High...)
 	}
 	if w := v.Window; w != nil {
-		s.writeLists(w.Sizes, w.Strides, w.BaseDilations, w.Dilations)
+		if s.writeLists(w.Strides, w.BaseDilations, w.Dilations); v.Op != hlo.Convolution { // whose kernel has the sizes
+			s.writeLists(w.Sizes)
+		}
 		s.numbers = append(append(s.numbers, w.Low...), w.High...)
 	}
 	if d := v.Dot; d != nil {

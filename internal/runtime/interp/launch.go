@@ -3,6 +3,7 @@ package interp
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"slices"
 	"strconv"
 	"sync"
@@ -145,7 +146,10 @@ func (s *site) run(ctx context.Context, f *frame) (err error) {
 	if refusal := found.Value.refusal; refusal != nil {
 		return s.runRefused(ctx, f, refusal)
 	}
-	if err := l.execute(ctx, f, found.Value); err != nil {
+	if err = l.execute(ctx, f, found.Value); errors.Is(err, bounded.ErrUnsuited) {
+		err = l.executeExactly(ctx, f)
+	}
+	if err != nil {
 		return s.failed(ctx, f, err)
 	}
 	return nil

@@ -60,6 +60,18 @@ func (l *launch) runPadded(ctx context.Context, p *program, call device.Call) er
 	return nil
 }
 
+// executeExactly follows a padded program that could not take the call's values.
+func (l *launch) executeExactly(ctx context.Context, f *frame) error {
+	exact, err := l.acquireExact(ctx)
+	if err != nil {
+		return err
+	}
+	defer exact.Release()
+	clear(l.args)
+	l.args, l.tickets = l.args[:0], nil
+	return l.execute(ctx, f, exact.Value)
+}
+
 // recycle gives up a padded tensor, unless a device with memory of its own may still be copying it.
 func recycle(p *program, padded *tensor.Tensor) {
 	if _, hasMemory := p.Executable.(device.Keeper); !hasMemory {

@@ -117,6 +117,11 @@ func (l *launch) choose(ctx context.Context) (*heldProgram, error) {
 			return found, err
 		}
 	}
+	return l.acquireExact(ctx)
+}
+
+// acquireExact returns the program of the launch's own shapes.
+func (l *launch) acquireExact(ctx context.Context) (*heldProgram, error) {
 	defer slots.Pause(ctx)()
 	return l.acquire(ctx, string(l.key), l.spec(), l.reasonForExact())
 }

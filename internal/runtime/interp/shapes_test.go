@@ -3,6 +3,7 @@ package interp
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -242,6 +243,29 @@ y = AddV2(scaled, greatest) T=int32`)
 	c.want("[5 8 11 14 17]", "[1, 2, 3, 4, 5]")
 	set.want("", "[2, 3, 0]")
 	c.wantError(status.InvalidArgument, "[0, 3), got [2 3 0]", "[1, 2, 3, 4, 5, 6]")
+}
+
+func TestAFilterGradientSharesProgramsAndKeepsANaNToItsTaps(t *testing.T) {
+	f := newFixture(t, `
+x = Placeholder() dtype=float32
+dy = Placeholder() dtype=float32
+sizes = Const() dtype=int32 value=int32[4]{1,2,1,1}
+y = Conv2DBackpropFilter(x, sizes, dy) T=float32 strides=[1,1,1,1] padding="VALID"`)
+	c := f.load("x dy -> y")
+	want := func(n int, last float32) {
+		x, dy := counting(n).View(0, tensor.Shape{1, 1, n, 1}), tensor.FromInts(tensor.Float32, tensor.Shape{1, 1, n - 1, 1}, hlo.Repeat(1, n-1))
+		tensor.Data[float32](x)[n-1] = last
+		sum := float32((n - 1) * (n - 2) / 2)
+		if got := summary(must(c.Run(c.ctx, []*tensor.Tensor{x, dy}, c.options))); got != tensor.Vector(sum, sum+last).Summary(2) {
+			t.Errorf("%d numbers that end in %v gave %s, want %v and %v", n, last, got, sum, sum+last)
+		}
+	}
+	for n := 60; n > 4; n-- {
+		want(n, 7)
+	}
+	f.wantAtMost(3)
+	want(30, float32(math.NaN()))
+	want(31, float32(math.Inf(1)))
 }
 
 func TestADynamicDimensionHasItsSizeUntilItIsRemoved(t *testing.T) {
