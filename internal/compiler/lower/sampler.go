@@ -87,8 +87,7 @@ func (s *Sampler) Sample(ctx context.Context, spec *graph.Spec, use func(*bounde
 		defer s.idle.Put(w)
 		w.ctx = ctx
 		w.b.Reset()
-		w.scratch.Reset()
-		w.scopes.Reset()
+		w.resetScratch()
 		module, outcome, err = w.module(spec, &s.varying)
 	}
 	switch module, outcome, err = w.orRefusal(module, outcome, err); {

@@ -37,6 +37,11 @@ type scratch struct {
 	scopes basics.Slab[stepScope]
 }
 
+func (s *scratch) resetScratch() {
+	s.Reset()
+	s.scopes.Reset()
+}
+
 // slot follows a variable through the fragment, or some state of an op's own.
 type slot struct {
 	name  string

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/trestle-ml/trestle/internal/base/basics"
@@ -96,13 +97,15 @@ func (r *Runner) startAnticipating(ctx context.Context, called extent, feeds []h
 	r.model.programs.start(ctx, "compile ahead", func(ctx context.Context) error {
 		defer r.anticipated()
 		defer r.anticipating.Store(false)
-		zeros := basics.Map(feeds, func(t hlo.Type) *tensor.Tensor { return tensor.New(t.DType, t.Shape) })
+		zeros := sync.OnceValue(func() []*tensor.Tensor { // a busy process never needs them
+			return basics.Map(feeds, func(t hlo.Type) *tensor.Tensor { return tensor.New(t.DType, t.Shape) })
+		})
 		for i, likely := range likelyCalls(called) {
 			if (i == 0 || slots.Running() > 0) && !waitUntilIdle(ctx) || ctx.Err() != nil {
 				break
 			}
 			// The model need not take those shapes, and a call will meet any other failure for itself.
-			_ = r.dryRun(ctx, &call{Model: r.model, dry: true, ahead: &likely}, r.shrunk(zeros, called, likely.extent))
+			_ = r.dryRun(ctx, &call{Model: r.model, dry: true, ahead: &likely}, r.shrunk(zeros(), called, likely.extent))
 		}
 		return nil
 	})

@@ -109,7 +109,7 @@ func (l *launch) choose(ctx context.Context) (*heldProgram, error) {
 	switch {
 	case l.fit == nil || isGuess:
 	case l.fit.refusal != nil:
-		return nil, nil
+		return nil, nil //nolint:nilerr // a refusal is an answer
 	case l.call.ahead != nil:
 		return l.anticipate(ctx)
 	case l.fit.family != nil:
