@@ -161,7 +161,7 @@ func (im *importer) advance(ctx context.Context, s *submission) (*wire.Version, 
 		})
 	}
 	// If this replica was frozen, another may have imported the submission since, and removed its files.
-	model, err := im.store.Catalogue.Update(ctx, s.Model, func(*wire.Model) bool { return false })
+	model, err := im.store.Catalogue.Model(ctx, s.Model)
 	if version := model.Job(s.Job); err != nil || version == nil || version.State != wire.Importing {
 		return version, err
 	}
