@@ -14,8 +14,8 @@ import (
 const (
 	wordBytes = 8
 	laneBytes = 4
-	// instructionsPerCycle turns a nest's cost into time, allowing for waits on memory.
-	instructionsPerCycle = 2
+	// A nest's time follows from its instructions, or from its bytes, which another core has probably just written.
+	instructionsPerCycle, bytesPerCycle = 2, 8
 )
 
 // assembler emits the function of one nest.
@@ -108,7 +108,7 @@ func (a *assembler) stepAlong(k int) int {
 
 // share gives threads the fewest outer loops that make a unit short enough.
 func (a *assembler) share() {
-	a.cycles, a.units = a.Cost/instructionsPerCycle+1, 1
+	a.cycles, a.units = max(a.Cost/instructionsPerCycle, a.Bytes()/bytesPerCycle)+1, 1
 	for k, d := range a.Dims {
 		if d.Reduced || k > a.Inner || k > 0 && a.cycles/a.units <= kernel.Grain(1) {
 			break

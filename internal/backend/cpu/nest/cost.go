@@ -30,6 +30,27 @@ func Cost(nests []*Nest) int {
 	return cost
 }
 
+// Bytes returns how much of its operands and results the nest touches.
+func (n *Nest) Bytes() (bytes int) {
+	touch := func(varies uint64, size int) {
+		for i, d := range n.Dims {
+			if varies>>i&1 != 0 {
+				size *= d.Size
+			}
+		}
+		bytes += size
+	}
+	for _, node := range n.Nodes {
+		if node.Kind == Load {
+			touch(node.Varies, node.Value.DType.Size())
+		}
+	}
+	for _, store := range n.Stores {
+		touch(store.Access.Varies(), store.Node.Value.DType.Size())
+	}
+	return bytes
+}
+
 // rounds returns how many rounds the outer loops make, and all loops together, with dimension k across
 // the lanes. It also returns a bit for each inner dimension.
 func (n *Nest) rounds(k int) (outer, all int, inner uint64) {

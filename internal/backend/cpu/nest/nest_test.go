@@ -55,3 +55,14 @@ func TestPlans(t *testing.T) {
 		}
 	}
 }
+
+func TestBytesCountsABroadcastOperandOnce(t *testing.T) {
+	m, err := hlo.Parse("(%x: float32[20,16], %b: float32[16]) { %s = broadcast_in_dim(%b) dims=[1] : float32[20,16] %y = add(%x, %s) return %y }")
+	if err != nil {
+		t.Fatal(err)
+	}
+	nests := Plan(m.Main.Results, func(v *hlo.Value) bool { return v.Op != hlo.Parameter }, 8)
+	if got, want := nests[0].Bytes(), 4*(20*16+16+20*16); got != want {
+		t.Errorf("the nest touches %d bytes, want %d", got, want)
+	}
+}
