@@ -72,6 +72,8 @@ type step struct {
 	launch, address int
 	// beside is how many steps run side by side, if this is the first of them.
 	beside int
+	// next is the first later step of the block whose kernel has an Opening.
+	next *step
 	// updates is set on a Scatter whose rows are reported to Call.Changed.
 	updates *rowUpdate
 }
@@ -150,6 +152,11 @@ func (e *executable) compile(values []*hlo.Value) ([]step, error) {
 		steps = append(steps, s)
 	}
 	groupSteps(steps, e.device.target.Threads)
+	for i := len(steps) - 1; i > 0; i-- {
+		if steps[i-1].next = steps[i].next; steps[i].kernel != nil && steps[i].kernel.Opening != nil {
+			steps[i-1].next = &steps[i]
+		}
+	}
 	return steps, nil
 }
 

@@ -148,12 +148,22 @@ func (f *frame) interrupted(ctx context.Context) error {
 func (f *frame) callFor(s *step) *kernel.Call {
 	c := &f.calls[s.launch]
 	if c.Buffers == nil {
-		c.Buffers, c.Shared = f.buffers[s.address:][:len(s.buffers)], f.at(operand{arenaSlot, f.scratchAt})
-		for i, o := range s.buffers {
-			c.Buffers[i] = f.at(o)
+		c.Buffers, c.Shared = f.buffersOf(s), f.at(operand{arenaSlot, f.scratchAt})
+		if s.next != nil {
+			c.NextOpening, c.NextBuffers = s.next.kernel.Opening, f.buffersOf(s.next)
 		}
 	}
 	return c
+}
+
+func (f *frame) buffersOf(s *step) []unsafe.Pointer {
+	buffers := f.buffers[s.address:][:len(s.buffers)]
+	if buffers[0] == nil {
+		for i, o := range s.buffers {
+			buffers[i] = f.at(o)
+		}
+	}
+	return buffers
 }
 
 func (f *frame) launch(s *step) {

@@ -73,7 +73,7 @@ func (p *part) work(w *Worker, h *helper, reach, ring int) {
 			if !claimed {
 				break
 			}
-			w.Resumes, next = index == next, index+1
+			w.Resumes, w.Part, w.Last, next = index == next, p.index, !p.hasWork(), index+1
 			t.runRange(w, index)
 			if finished++; t.Cancelled() {
 				finished += from.abandon()

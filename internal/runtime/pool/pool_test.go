@@ -355,3 +355,21 @@ func BenchmarkDispatch(b *testing.B) {
 		})
 	}
 }
+
+func TestEachThreadKnowsItsPartAndItsLastRange(t *testing.T) {
+	const threads, each = 3, 4
+	var parts [threads * each]int
+	var lasts [threads * each]bool
+	// The threads go in step, so that none has time to steal.
+	var arrived atomic.Int32
+	loop(t.Context(), newPool(threads), threads*each, func(w *Worker, item, _ int) {
+		parts[item], lasts[item] = w.Part, w.Last
+		arrived.Add(1)
+		await(func() bool { return int(arrived.Load()) >= threads*(item%each+1) })
+	})
+	for item := range parts {
+		if parts[item] != item/each || lasts[item] != (item%each == each-1) {
+			t.Errorf("item %d was in part %d, and last: %v", item, parts[item], lasts[item])
+		}
+	}
+}

@@ -80,7 +80,7 @@ func (t *Team) Commit() { t.done = nil }
 func (t *Team) Parallel(count, grain int, body Body) {
 	w := &t.worker
 	w.reserve(t.reserved)
-	w.Resumes = false
+	w.Resumes, w.Part, w.Last = false, 0, true
 	if count <= grain {
 		if t.Yield(); count > 0 {
 			body.Range(w, 0, count)
@@ -103,7 +103,7 @@ func (t *Team) Parallel(count, grain int, body Body) {
 			t.distribute(next, ranges-next, size)
 			return
 		}
-		w.Resumes = next > 0
+		w.Resumes, w.Last = next > 0, next == ranges-1
 		body.Range(w, next*grain, min((next+1)*grain, count))
 		t.yields += yieldsPerRange
 	}

@@ -12,8 +12,11 @@ type Worker struct {
 	Scratch unsafe.Pointer
 	// Resumes reports that the thread's previous range was of this loop, and ended where this one starts.
 	Resumes bool
+	// Part is the number of the thread's own part of the loop, and Last reports that the part has no further range.
+	Part int
+	Last bool
 	// Words is heap memory of this thread's own, in which to pass arguments to generated code.
-	Words [32]uintptr
+	Words [40]uintptr
 
 	scratchSize int
 }

@@ -41,7 +41,12 @@ type Kernel struct {
 	// Body is set if the kernel is just one parallel loop, of Count items in ranges of Grain. Such loops can be run as one.
 	Body         Body
 	Count, Grain int
+	// Opening lists, for each thread, the weights that it reads first. The kernel before may ask the cache for them.
+	Opening [][]Span
 }
+
+// Span is some bytes of one of a call's buffers.
+type Span struct{ Buffer, Start, Bytes int }
 
 // Call is one run of a kernel. It lives on the heap and keeps its buffers alive. Running it again writes nothing
 // to it, so in a loop it stays in every thread's cache.
@@ -52,8 +57,21 @@ type Call struct {
 	Shared unsafe.Pointer
 	// Team is the threads that the call runs on.
 	Team *pool.Team
+	// NextOpening is the Opening of the next kernel that has one, and NextBuffers are that kernel's buffers.
+	NextOpening [][]Span
+	NextBuffers []unsafe.Pointer
 
 	body Body
+}
+
+// Upcoming returns the addresses of one of the spans with which a thread will open the next kernel, if there are that many.
+func (c *Call) Upcoming(w *Worker, span int) (start, end uintptr, ok bool) {
+	if w.Part >= len(c.NextOpening) || span >= len(c.NextOpening[w.Part]) {
+		return 0, 0, false
+	}
+	s := c.NextOpening[w.Part][span]
+	start = uintptr(c.NextBuffers[s.Buffer]) + uintptr(s.Start)
+	return start, start + uintptr(s.Bytes), true
 }
 
 // Launch runs the kernel on a team, with the buffers in c. If the team is cancelled afterwards, the results are incomplete.
@@ -108,7 +126,9 @@ func Sequence(name string, kernels ...*Kernel) *Kernel {
 	for _, each := range kernels {
 		k.SharedScratch, k.WorkerScratch = max(k.SharedScratch, each.SharedScratch), max(k.WorkerScratch, each.WorkerScratch)
 	}
-	k.Name = name
+	if k.Name = name; len(kernels) > 0 {
+		k.Opening = kernels[0].Opening
+	}
 	return k
 }
 

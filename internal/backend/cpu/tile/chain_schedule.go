@@ -1,6 +1,8 @@
 package tile
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/trestle-ml/trestle/internal/backend/cpu/jit"
@@ -36,6 +38,9 @@ func (ch *chain) build(c *compiler) *kernel.Kernel {
 	if ch.ring > 0 && ch.after == nil && ch.before.columns == ch.channels {
 		ch.before.forNext = ch.emitFetches
 	}
+	for _, p := range ch.products() {
+		p.looksAhead = true
+	}
 	p := &pipeline{chain: ch, beforeCode: lineFunction(c, ch.before), windowCode: c.function(ch.emit), afterCode: lineFunction(c, ch.after)}
 	if ch.sums {
 		p.sumsCode = c.function(ch.emitSums)
@@ -51,11 +56,26 @@ func (ch *chain) build(c *compiler) *kernel.Kernel {
 		k = kernel.Loop(name, k.Count, ch.down.out, p.runLines)
 	}
 	k.WorkerScratch = ch.ringBytes() + ch.lineBytes()
-	if ch.before != nil && ch.ring == 0 {
-		k = kernel.Sequence(name, c.loop("", sourceItems, first+ch.down.step/2, p.runAllBefore), k)
-		k.SharedScratch = sourceItems * ch.down.step
+	if ch.before == nil || ch.ring > 0 {
+		return c.opening(k, func(item int) []kernel.Span { return ch.firstWeights(item, ch.down.out) })
 	}
+	before := c.loop("", sourceItems, first+ch.down.step/2, p.runAllBefore)
+	k = kernel.Sequence(name, c.opening(before, func(item int) []kernel.Span { return ch.firstWeights(item, ch.down.in) }), k)
+	k.SharedScratch = sourceItems * ch.down.step
 	return k
+}
+
+func (ch *chain) products() []*product {
+	return slices.DeleteFunc([]*product{ch.before, ch.after}, func(p *product) bool { return p == nil })
+}
+
+// firstWeights returns the weights that an item starts with, among lines of images of the given height.
+func (ch *chain) firstWeights(item, height int) (spans []kernel.Span) {
+	_, slice := ch.lineOf(item, height)
+	for _, p := range ch.products() {
+		spans = append(spans, p.weightsFrom(0, slice*ch.slice))
+	}
+	return spans
 }
 
 // emitFetches asks, in a tile of the first product, for that tile's share of the window's result and weights. The
@@ -156,6 +176,7 @@ func (ch *chain) afterRing(w *kernel.Worker, line int) uintptr {
 func (p *pipeline) runAllBefore(c *kernel.Call, w *kernel.Worker, start, end int) {
 	for item := start; item < end; item++ {
 		line, slice := p.lineOf(item, p.down.in)
+		p.before.lookAhead(c, w, item > start || w.Resumes)
 		p.runBefore(c, w, line, slice)
 	}
 }
@@ -167,6 +188,9 @@ func (p *pipeline) runBefore(c *kernel.Call, w *kernel.Worker, line, slice int) 
 	if setRange(w, argColumn, 0, first.columns); first.lines > 0 {
 		setRange(w, argColumn, slice*p.slice, (slice+1)*p.slice)
 		w.Words[argAhead] = uintptr(first.weightOffset(p.slice) + line%first.lines*first.weightOffset(first.panelWidth)/first.lines)
+		if w.Last && p.atOnce > 1 {
+			first.aimAtNext(c, w, 0, slice*p.slice)
+		}
 	}
 	first.runLine(p.beforeCode, w, line/p.atOnce)
 }
@@ -179,6 +203,9 @@ func (p *pipeline) runLines(c *kernel.Call, w *kernel.Worker, start, end int) {
 			made = 0
 		} else if item == start && w.Resumes {
 			_, made = p.needs(line - 1)
+		}
+		if some := cmp.Or(p.before, p.after); some != nil {
+			some.lookAhead(c, w, item > start || w.Resumes)
 		}
 		first, limit := p.needs(line)
 		for made = max(made, first-first%p.atOnce); p.ring > 0 && made < limit; made += p.atOnce {

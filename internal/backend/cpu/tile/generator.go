@@ -168,8 +168,11 @@ const (
 	argColumn
 	argColumnEnd
 	argAhead // how many bytes past its own panel a product starts to fetch
-	argWrap  // how many taps are left when a window's source has reached the last line of its ring
-	argTaps  // and one more for each further dimension of a window
+	argNext  // the address from which a product goes on fetching the weights of the next kernel
+	argNextEnd
+	argNextSpan // how many spans of those weights have been begun
+	argWrap     // how many taps are left when a window's source has reached the last line of its ring
+	argTaps     // and one more for each further dimension of a window
 )
 
 func arg(a *vector.Asm, word int) vector.Mem { return vector.At(a.Args, 8*word) }

@@ -30,6 +30,8 @@ type product struct {
 	head *head
 	// sourceInCache is set if the stage before has just made the source.
 	sourceInCache bool
+	// looksAhead is set if the worker's words say which weights of the next kernel to fetch.
+	looksAhead bool
 	// lines is how many calls in a row use one panel, and share the fetching of the next, if that is more than one.
 	lines int
 	// forNext, if set, emits at the start of each tile requests for memory that the next stage of a chain will touch.
@@ -163,9 +165,10 @@ func (p *product) shapeTiles(cpu target.Target) {
 	if stride, _ := p.from[rowAxis].linear(); stride*p.sourceSize()%aliasing == 0 && !cpu.ByLane && ways*panel >= cpu.Chains {
 		p.height = min(p.height, ways)
 	}
-	vectors := panel
+	// Such a tile mostly waits for its weights, so it is not made so wide that some threads would fetch none.
+	vectors, perThread := panel, basics.CeilDiv(p.columns, basics.CeilDiv(cpu.Threads, max(1, p.batches)))
 	for p.height*vectors < cpu.Chains && p.height <= tallest(vectors+panel) &&
-		vectors*cpu.Lanes < p.columns && p.tail.fits((vectors+panel)*cpu.Lanes, cpu.Lanes) {
+		vectors*cpu.Lanes < perThread && p.tail.fits((vectors+panel)*cpu.Lanes, cpu.Lanes) {
 		vectors += panel
 	}
 	p.width = vectors * cpu.Lanes

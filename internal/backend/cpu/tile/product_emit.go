@@ -137,6 +137,7 @@ func (e *productEmitter) tile(height, width int) {
 		e.forNext(a, e.row, e.column, height, width)
 	}
 	t.locateNextRows()
+	t.locateNextKernel()
 	t.sourceRows, t.pointers = e.locateRows(height)
 	t.fetchFewRows()
 	t.weights = a.Reg()
@@ -171,6 +172,8 @@ type tileEmitter struct {
 	further []vector.Reg
 	// nextStride is the bytes between the rows that the tile fetches for a later one, or 0, and nextStep those of a step there.
 	nextStride, nextStep int
+	// fetchesNextKernel is set if ahead points into the weights of the next kernel.
+	fetchesNextKernel bool
 	// moved is how far the pointers have been advanced.
 	moved position
 }

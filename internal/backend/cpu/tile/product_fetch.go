@@ -27,10 +27,13 @@ func (t *tileEmitter) fetchFewRows() {
 
 // fetch asks for as much of the next panel as is the share of some steps of one tile in a block.
 func (t *tileEmitter) fetch(steps int) {
-	if t.fetchNextRows(steps); !t.fetches {
-		return
+	t.fetchNextRows(steps)
+	share := 0
+	if t.fetches {
+		share = basics.CeilDiv(steps*t.panelWidth*floatSize, t.rowTiles()/t.blocks*max(1, t.lines))
+	} else if t.fetchesNextKernel {
+		share = steps * nextPerStep
 	}
-	share := basics.CeilDiv(steps*t.panelWidth*floatSize, t.rowTiles()/t.blocks*max(1, t.lines))
 	for offset := 0; offset < share; offset += kernel.Alignment {
 		t.a.Prefetch(vector.L2, vector.At(t.ahead, offset))
 	}

@@ -65,11 +65,13 @@ func (p *product) byLines(c *compiler) *kernel.Kernel {
 	}
 	s := &sweep{product: &line, slab: p.whole(), byRows: true, warms: p.rows*p.columns*p.tail.size() > c.L2/4}
 	code, cycles := c.function(s.emit), line.rows*basics.CeilDiv(p.columns, c.Lanes)*p.depth.size()/2
-	return c.loop(p.name+p.tail.suffix(), lines, cycles, func(c *kernel.Call, w *kernel.Worker, start, end int) {
+	k := c.loop(p.name+p.tail.suffix(), lines, cycles, func(c *kernel.Call, w *kernel.Worker, start, end int) {
 		p.bind(c, w)
+		p.lookAhead(c, w, w.Resumes)
 		setRange(w, argBatch, start, end)
 		setRange(w, argRow, 0, line.rows)
 		setRange(w, argColumn, 0, p.columns)
 		call(code, w)
 	})
+	return c.opening(k, func(int) []kernel.Span { return []kernel.Span{p.weightsFrom(0, 0)} })
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/trestle-ml/trestle/internal/backend/cpu/jit"
 	"github.com/trestle-ml/trestle/internal/backend/cpu/kernel"
 	"github.com/trestle-ml/trestle/internal/backend/cpu/target"
-	"github.com/trestle-ml/trestle/internal/backend/cpu/vector"
 	"github.com/trestle-ml/trestle/internal/base/basics"
 )
 
@@ -16,8 +15,7 @@ const (
 	weightsPerRow = 512
 	// minBlockRows is enough rows to pay for reading the weights from memory once more.
 	minBlockRows = 128
-	// Bytes are multiplied so fast that passing rows between cores costs more than each core's reading all of some
-	// small weights, if it has ownRows to itself.
+	// Passing rows between cores costs more than each core's reading all of some small weights, if it has ownRows to itself.
 	ownRows = 48
 	// maxCallCycles is a fraction of a millisecond. The garbage collector waits for a call of generated code to return.
 	maxCallCycles = 1 << 21
@@ -80,7 +78,7 @@ func (p *product) arrange(cpu target.Target, part slab) *sweep {
 		// A block of the source stays in the second-level cache while the weights stream past it.
 		rowBytes := max(1, p.freshBytes()*part.steps.size()/p.depth.size())
 		s.blocks, s.strips = max(1, p.rows/max(minBlockRows, cpu.L2/2/rowBytes)), p.columnTiles()
-		if p.kind == vector.ByteQuads && p.weightBytes() <= cpu.L2 && p.rows >= ownRows*cpu.Threads {
+		if p.weightBytes() <= 2*cpu.L2 && p.rows >= ownRows*cpu.Threads {
 			s.blocks = basics.RoundUp(s.blocks, cpu.Threads)
 		}
 		stripTiles = p.rowTiles() / s.blocks
@@ -136,7 +134,8 @@ func (s *sweep) cycles(lanes int) int {
 }
 
 // run computes items start up to end. The worker's words hold the addresses of the buffers.
-func (s *sweep) run(w *kernel.Worker, start, end int) {
+func (s *sweep) run(c *kernel.Call, w *kernel.Worker, start, end int) {
+	aims := s.fetches && s.finishes && w.Last && c.NextOpening != nil
 	for start < end {
 		// Each call takes whole batches, whole strips of one block, or items of one strip.
 		line, strip, item := start/s.perBlock(), start%s.perBlock()/s.perStrip, start%s.perStrip
@@ -144,6 +143,9 @@ func (s *sweep) run(w *kernel.Worker, start, end int) {
 		batches, strips, items := 1, 1, min(end-start, s.perStrip-item)
 		if items == s.perStrip {
 			strips = min((end-start)/items, s.strips-strip)
+		}
+		if aims && strips > 1 && start+strips*items == end {
+			strips-- // the last one fetches for the next kernel
 		}
 		if s.blocks == 1 && strips*items == s.perBlock() {
 			batches = (end - start) / s.perBlock()
@@ -160,6 +162,9 @@ func (s *sweep) run(w *kernel.Worker, start, end int) {
 			setRange(w, argRow, row(item), row(item+items))
 			setRange(w, argColumn, strip*s.width, (strip+strips)*s.width)
 			w.Words[argAhead] = uintptr(s.weightOffset(s.width) + item*s.steps.size()/s.perStrip*s.panelWidth*floatSize)
+			if aims && start+batches*strips*items == end {
+				s.aimAtNext(c, w, batch, strip*s.width)
+			}
 		}
 		if s.head != nil {
 			s.runWithHead(w)
@@ -170,20 +175,32 @@ func (s *sweep) run(w *kernel.Worker, start, end int) {
 	}
 }
 
+// firstWeights returns the weights that an item starts with.
+func (s *sweep) firstWeights(item int) []kernel.Span {
+	column := item % s.perBlock() / s.perStrip * s.width
+	if s.byRows {
+		column = item % s.perStrip * s.columnTiles() / s.perStrip * s.width
+	}
+	return []kernel.Span{s.weightsFrom(item/s.perBlock()/s.blocks, column)}
+}
+
 func (p *product) build(c *compiler) *kernel.Kernel {
+	p.looksAhead = p.rows > fewRows
 	if k := p.byLines(c); k != nil {
 		return k
 	}
 	var loops []*kernel.Kernel
 	for _, part := range p.slabs(c.Target) {
 		s := p.sweep(c, part)
-		loops = append(loops, c.loop("", s.items(), s.cycles(c.Lanes), func(c *kernel.Call, w *kernel.Worker, start, end int) {
+		loop := c.loop("", s.items(), s.cycles(c.Lanes), func(c *kernel.Call, w *kernel.Worker, start, end int) {
 			p.bind(c, w)
 			w.Words[argSource] += uintptr(s.start.source)
 			w.Words[argWeights] += uintptr(s.start.weights)
 			p.head.begin(w)
-			s.run(w, start, end)
-		}))
+			p.lookAhead(c, w, w.Resumes)
+			s.run(c, w, start, end)
+		})
+		loops = append(loops, c.opening(loop, s.firstWeights))
 	}
 	k := kernel.Sequence(p.head.prefix()+p.name+p.tail.suffix(), loops...)
 	k.WorkerScratch = p.head.scratchBytes()

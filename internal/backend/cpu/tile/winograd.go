@@ -128,7 +128,9 @@ func (w *winograd) build(c *compiler) *kernel.Kernel {
 		w.interpolate(c, worker, b)
 	})
 	k.WorkerScratch = w.patchBytes() + (w.Points()+2)*w.matrixBytes
-	return k
+	return c.opening(k, func(item int) []kernel.Span {
+		return []kernel.Span{{Buffer: w.weights, Start: whole.weightOffset(item % groups * d.panels * w.panelWidth), Bytes: whole.weightOffset(d.panels * w.panelWidth)}}
+	})
 }
 
 // block is one item: a range of patches, and one of channels of the result.
