@@ -53,10 +53,10 @@ func (p *product) aimAtNext(c *kernel.Call, w *kernel.Worker, batch, column int)
 // nextPerStep is how many bytes of the next kernel's weights a tile asks for in each step of its depth.
 const nextPerStep = 32
 
-// locateNextKernel points ahead at the next kernel's weights, if the tile has nothing else to fetch.
+// locateNextKernel points ahead at the next kernel's weights, if the tile has no panel of its own to fetch.
 func (t *tileEmitter) locateNextKernel() {
 	a := t.a
-	if !t.looksAhead || t.fetches || t.nextStride != 0 || t.steps.size() < minLoopSteps || a.ISA.ShortOffsets {
+	if !t.looksAhead || t.fetches || t.steps.size() < minLoopSteps || a.ISA.ShortOffsets {
 		return
 	}
 	// Once at the end, tiles ask for the last bytes again, which costs less than a test in their loops.

@@ -10,7 +10,7 @@ type productEmitter struct {
 	*sweep
 	a           *vector.Asm
 	row, column vector.Reg
-	// ahead points into the panel after the current one, if fetches is set.
+	// ahead points into the weights that are being fetched: the next panel, or those of the next kernel.
 	ahead vector.Reg
 }
 
@@ -145,6 +145,9 @@ func (e *productEmitter) tile(height, width int) {
 	t.locateFurtherPanels(width)
 	t.accumulate(e.steps, position{})
 	a.FreeReg(append(t.pointers, t.panelPointers()...)...)
+	if t.nextStride != 0 {
+		a.FreeReg(t.nextRows)
+	}
 	if e.finishes {
 		e.tail.emit(a, corner, cells)
 	} else {
@@ -170,7 +173,9 @@ type tileEmitter struct {
 	weights            vector.Reg
 	// further points into the panels after the first, if they have pointers of their own.
 	further []vector.Reg
-	// nextStride is the bytes between the rows that the tile fetches for a later one, or 0, and nextStep those of a step there.
+	// nextRows points into the rows that the tile fetches for a later one. nextStride is the bytes between them, or 0
+	// if there are none, and nextStep those of a step there.
+	nextRows             vector.Reg
 	nextStride, nextStep int
 	// fetchesNextKernel is set if ahead points into the weights of the next kernel.
 	fetchesNextKernel bool

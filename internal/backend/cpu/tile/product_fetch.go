@@ -40,12 +40,12 @@ func (t *tileEmitter) fetch(steps int) {
 	t.a.Advance(t.ahead, share)
 }
 
-// locateNextRows points ahead at the rows that a later tile will read, if the sweep goes by rows and they are too many
-// to be in this core's cache. With a head they are those of its largest input, after the rows that are in scratch.
+// locateNextRows points nextRows at the rows that a later tile will read, unless they are likely to be in this core's
+// cache. With a head they are those of its largest input, after the rows that are in scratch.
 func (t *tileEmitter) locateNextRows() {
-	const cached = 128 << 10
+	const cached, leastTiles = 128 << 10, 4
 	a, depth := t.a, t.rowLength()
-	if !t.byRows || !t.areAdjacent(t.depth) || t.vectors < 2 || a.ISA.ShortOffsets || t.sourceInCache {
+	if !t.areAdjacent(t.depth) || t.vectors < 2 || a.ISA.ShortOffsets || t.sourceInCache {
 		return
 	}
 	inputs, skipped := []input{{buffer: t.source, at: t.from}}, len(t.sourceRows)
@@ -57,13 +57,17 @@ func (t *tileEmitter) locateNextRows() {
 		if in.value != nil {
 			size = in.value.DType.Size()
 		}
-		if stride, even := in.at[rowAxis].linear(); even && stride >= depth && in.at[batchAxis].size()*t.rows*depth*size > cached {
-			a.Set(t.ahead, arg(a, argBuffers))
-			a.Set(t.ahead, vector.At(t.ahead, 8*in.buffer))
-			a.Advance(t.ahead, in.first*size+t.start.source)
-			in.at[batchAxis].emitOffsetOf(size, a, t.ahead, arg(a, argBatch), 0)
-			in.at[rowAxis].emitOffsetOf(size, a, t.ahead, t.row, skipped)
-			t.nextStride, t.nextStep = stride*size, t.kind.Group()*size
+		stride, even := in.at[rowAxis].linear()
+		isLarge := t.byRows && stride >= depth && in.at[batchAxis].size()*t.rows*depth*size > cached
+		// Other threads have made much of a smaller source. Without gaps, it takes few requests.
+		isShared := t.looksAhead && t.head == nil && stride == t.steps.size()*t.kind.Group() && t.rowTiles() >= leastTiles
+		if even && (isLarge || isShared) {
+			t.nextRows, t.nextStride, t.nextStep = a.Reg(), stride*size, t.kind.Group()*size
+			a.Set(t.nextRows, arg(a, argBuffers))
+			a.Set(t.nextRows, vector.At(t.nextRows, 8*in.buffer))
+			a.Advance(t.nextRows, in.first*size+t.start.source)
+			in.at[batchAxis].emitOffsetOf(size, a, t.nextRows, arg(a, argBatch), 0)
+			in.at[rowAxis].emitOffsetOf(size, a, t.nextRows, t.row, skipped)
 			return
 		}
 	}
@@ -79,7 +83,7 @@ func (t *tileEmitter) fetchNextRows(steps int) {
 		count, apart, share = basics.CeilDiv(count*share, kernel.Alignment), kernel.Alignment, count*share
 	}
 	for i := range count {
-		t.a.Prefetch(vector.L2, vector.At(t.ahead, i*apart))
+		t.a.Prefetch(vector.L2, vector.At(t.nextRows, i*apart))
 	}
-	t.a.Advance(t.ahead, share)
+	t.a.Advance(t.nextRows, share)
 }

@@ -86,7 +86,8 @@ func (p *product) arrange(cpu target.Target, part slab) *sweep {
 		s.together = p.batches
 	}
 	s.fetches = !s.byRows && p.panels > 1 && p.width == p.panelWidth
-	s.warms = part.finishes && p.batches*p.rows*p.columns*p.tail.size() > cpu.L2/4
+	// A large result is not in the cache, and another core has probably read where a smaller one will lie.
+	s.warms = part.finishes && (p.batches*p.rows*p.columns*p.tail.size() > cpu.L2/4 || cpu.Threads > 1 && !s.byRows)
 	s.perStrip = 1 // for cycles to estimate a whole strip
 	s.perStrip = evenParts(p.batches/s.together*s.blocks*s.strips, basics.CeilDiv(s.cycles(cpu.Lanes), maxCallCycles), stripTiles, cpu.Threads)
 	return s
