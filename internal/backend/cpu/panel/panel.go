@@ -1,6 +1,6 @@
 // Package panel speeds up the dots and convolutions that have no tile kernels: those of float64, and of integers of 32 and
 // 64 bits. Go loops still cut and pack the operands, and a generated routine multiplies the blocks.
-// It does sines and cosines of float64 with a routine too.
+// It does sines and cosines of float64, and scatters that combine rows of float32, with routines too.
 package panel
 
 import (
@@ -30,6 +30,12 @@ func (g Generator) Generate(v *hlo.Value) (*kernel.Kernel, error) {
 		k = product(g.Target, v)
 	case isFunction && v.DType == tensor.Float64:
 		k = function(routine.For(g.Target), f, v)
+	case v.Op == hlo.Scatter && v.DType == tensor.Float32:
+		update := routine.UpdateRows(g.Target, v.Combiner, v.Shape[1])
+		if update == nil {
+			return nil, nil
+		}
+		k = portable.Scatter(v, update)
 	default:
 		return nil, nil
 	}

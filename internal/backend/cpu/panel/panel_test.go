@@ -1,6 +1,7 @@
 package panel
 
 import (
+	"math"
 	"math/rand/v2"
 	"testing"
 
@@ -39,5 +40,29 @@ func TestFunctionsMatchTheEvaluator(t *testing.T) {
 	x := hlo.NewBuilder().Parameter(hlo.Type{DType: tensor.Float64, Shape: tensor.Shape{3, 4001}})
 	for op := range functions {
 		check(t, x.Apply(op), 1e-15)
+	}
+}
+
+func TestScattersMatchTheEvaluator(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for _, combiner := range []hlo.Op{hlo.Add, hlo.Multiply, hlo.Maximum, hlo.Minimum} {
+		for _, size := range [][3]int{{1, 3, 4}, {9, 40, 5}, {5, 30, 31}, {64, 1500, 128}, {300, 200, 119}, {3, 5, 70001}} {
+			rows, count, width := size[0], size[1], size[2]
+			b := hlo.NewBuilder()
+			of := func(dtype tensor.DType, shape ...int) *hlo.Value {
+				return b.Parameter(hlo.Type{DType: dtype, Shape: tensor.Shape(shape)})
+			}
+			v := of(tensor.Float32, rows, width).Scatter(combiner, of(tensor.Int64, count), of(tensor.Float32, count, width))
+			indices := make([]int, count)
+			for i := range indices {
+				indices[i] = random.IntN(rows+2) - 1
+			}
+			indices[0], indices[1] = math.MinInt64, math.MaxInt64
+			operands := kerneltest.RandomFor(random, v.Operands)
+			operands[1] = tensor.FromInts(tensor.Int64, tensor.Shape{count}, indices)
+			for _, cpu := range target.Generated() {
+				kerneltest.Check(t, Generator{Target: cpu}, v, operands, 1e-5)
+			}
+		}
 	}
 }

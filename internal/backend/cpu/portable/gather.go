@@ -51,9 +51,9 @@ func gather(v *hlo.Value) *kernel.Kernel {
 	})
 }
 
-// scatter gives each thread its own rows of the result, since the updates of one row must stay in order.
+// Scatter gives each thread its own rows of the result, since the updates of one row must stay in order.
 // Each reads all the indices, so that pays only for rows of some width.
-func scatter[T any](v *hlo.Value, combine rowUpdater[T]) *kernel.Kernel {
+func Scatter[T any](v *hlo.Value, combine RowUpdater[T]) *kernel.Kernel {
 	const leastWidth = 16
 	n, m, inner := v.Shape[0], v.Operands[1].Size(), v.Shape[1]*v.DType.Size()/sizeOf[T]()
 	read := indexReader(v.Operands[1].DType)
@@ -72,10 +72,10 @@ func scatter[T any](v *hlo.Value, combine rowUpdater[T]) *kernel.Kernel {
 	return sequence(copyOperand(v.Bytes()), update)
 }
 
-// A rowUpdater folds each row of updates into the row of out that its index names, if that is among the count from first on.
-type rowUpdater[T any] func(out, updates []T, indices []int64, first int64, count uint64, width int)
+// A RowUpdater folds each row of updates into the row of out that its index names, if that is among the count from first on.
+type RowUpdater[T any] func(out, updates []T, indices []int64, first int64, count uint64, width int)
 
-func updateRowsBy[T any](combine func(out, x, y []T)) rowUpdater[T] {
+func updateRowsBy[T any](combine func(out, x, y []T)) RowUpdater[T] {
 	return func(out, updates []T, indices []int64, first int64, count uint64, width int) {
 		for i, index := range indices {
 			if row := uint64(index - first); row < count {
@@ -86,7 +86,7 @@ func updateRowsBy[T any](combine func(out, x, y []T)) rowUpdater[T] {
 	}
 }
 
-// addToElements is the rowUpdater of counts and histograms, whose rows are single elements.
+// addToElements is the RowUpdater of counts and histograms, whose rows are single elements.
 func addToElements[T number](out, updates []T, indices []int64, first int64, count uint64, _ int) {
 	for i, index := range indices {
 		if row := uint64(index - first); row < count {

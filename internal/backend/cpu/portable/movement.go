@@ -27,7 +27,7 @@ func movement(v *hlo.Value) *kernel.Kernel {
 		return gather(v)
 	case hlo.Scatter:
 		if v.Combiner == hlo.None {
-			return scatter(v, updateRowsBy(func(out, _, update []byte) { copy(out, update) }))
+			return Scatter(v, updateRowsBy(func(out, _, update []byte) { copy(out, update) }))
 		}
 	}
 	return nil

@@ -93,9 +93,9 @@ func (a *arithmetic[T]) generate(v *hlo.Value) *kernel.Kernel {
 	switch v.Op {
 	case hlo.Scatter:
 		if v.Combiner == hlo.Add && v.Shape[1] == 1 {
-			return scatter(v, addToElements[T])
+			return Scatter(v, addToElements[T])
 		}
-		return scatter(v, updateRowsBy(a.binary[v.Combiner]))
+		return Scatter(v, updateRowsBy(a.binary[v.Combiner]))
 	case hlo.Reduce:
 		return a.combiner(v).reduce(v)
 	case hlo.ReduceWindow:

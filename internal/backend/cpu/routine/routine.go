@@ -10,6 +10,7 @@ import (
 	"github.com/trestle-ml/trestle/internal/backend/cpu/target"
 	"github.com/trestle-ml/trestle/internal/backend/cpu/vector"
 	"github.com/trestle-ml/trestle/internal/hostlib"
+	"github.com/trestle-ml/trestle/internal/ir/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
@@ -37,6 +38,7 @@ type set struct {
 	// products has a routine for each of heights.
 	products                 map[tensor.DType][]*routine
 	functions32, functions64 [len(functionOps)]*routine
+	scatters                 map[hlo.Op]*routine
 	all                      []*routine
 }
 
@@ -51,7 +53,7 @@ func newSets() map[string]*set {
 }
 
 func newSet(isa *vector.ISA) *set {
-	s := &set{products: map[tensor.DType][]*routine{}}
+	s := &set{products: map[tensor.DType][]*routine{}, scatters: map[hlo.Op]*routine{}}
 	s.addRows = s.add(isa, emitProduct(tensor.Float32, 1, true))
 	s.dot, s.rotate, s.radix4 = s.add(isa, emitDot), s.add(isa, emitRotate), s.add(isa, emitRadix4)
 	s.inverseDCT, s.upsample, s.yccToRGB = s.add(blockISA(isa), emitInverseDCT), s.add(isa, emitUpsample), s.add(isa, emitYCCToRGB)
@@ -62,6 +64,9 @@ func newSet(isa *vector.ISA) *set {
 	}
 	for f, op := range functionOps {
 		s.functions32[f], s.functions64[f] = s.add(isa, emitFunction(op, tensor.Float32)), s.add(isa, emitFunction(op, tensor.Float64))
+	}
+	for _, combiner := range combiners {
+		s.scatters[combiner] = s.add(isa, emitScatter(combiner))
 	}
 	return s
 }
