@@ -41,6 +41,9 @@ func (t *tiler) convolution(v *hlo.Value) *hlo.Value {
 	if dense := withoutDilation(v); dense != nil {
 		return dense
 	}
+	if planar := t.byPlanes(v); planar != nil {
+		return planar
+	}
 	if form, pays := t.winogradFor(v); pays {
 		return t.fuse(func(params []*hlo.Value) *hlo.Value {
 			return params[0].Convolve(params[2], *v.Window, 1, 1)

@@ -298,6 +298,14 @@ func TestAMaxPoolKeepsTheBorderOfAnInputThatItSpreadsOut(t *testing.T) {
 	}
 }
 
+// volume returns a convolution in three dimensions whose planes suit Winograd's method.
+func (c *tileCase) volume() *hlo.Value {
+	in, out := c.oneOf(16, 21), c.oneOf(32, 40)
+	w := hlo.Window{Strides: []int{c.oneOf(1, 2), 1, 1}, Dilations: []int{c.oneOf(1, 2), 1, 1}, Low: c.numbers(3, 0, 1), High: c.numbers(3, 0, 1)}
+	sums := c.operand(false, c.oneOf(1, 2), 5, 10, 9, in).Convolve(c.operand(true, c.oneOf(1, 2, 3, 3), 3, 3, in, out), w, 1, 1)
+	return sums.Mul(sums.Scalar(1.0 / 4)) // the tolerance is for results of about 1
+}
+
 func TestWinogradInSeveralCallsAgreesWithTheEvaluator(t *testing.T) {
 	_, kernels := checkTiles(t, 1, func(c *tileCase) *hlo.Value {
 		sums := c.layer(c.operand(false, 1, 12, 12, 384), 3, 1, 384)
@@ -320,6 +328,7 @@ func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 		{"transposed", "convolution", 60, (*tileCase).transposedConvolution},
 		{"depthwise", "depthwise", 80, (*tileCase).depthwise},
 		{"winograd", "winograd", 20, (*tileCase).threeByThree},
+		{"volume", "winograd", 12, (*tileCase).volume},
 		{"gradient", "convolution", 40, (*tileCase).filterGradient},
 		{"pool", "pool", 100, (*tileCase).pool},
 		{"max pool", "pool", 60, (*tileCase).maxPool},

@@ -6,6 +6,7 @@ import (
 	"github.com/trestle-ml/trestle/internal/backend/cpu/tile"
 	"github.com/trestle-ml/trestle/internal/base/basics"
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
+	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // winogradFor returns the form of Winograd's method that is estimated to be fastest, if any beats plain
@@ -73,4 +74,32 @@ func withoutDilation(v *hlo.Value) *hlo.Value {
 	y := apart.Reshape(images*down*across, height+margin, width+margin, in).Convolve(kernel, hlo.Window{}, 1, 1)
 	y = y.Reshape(images, down, across, height, width, out).Transpose(0, 3, 1, 4, 2, 5)
 	return y.Reshape(images, height*down, width*across, out).Slice(make([]int, v.Rank()), v.Shape, nil)
+}
+
+// byPlanes rewrites a convolution over volumes as one over their planes, if Winograd's method then gains enough to pay
+// for the copy, or returns nil. The planes under the window's first dimension become channels.
+func (t *tiler) byPlanes(v *hlo.Value) *hlo.Value {
+	const volumeRank, mostTaps, mostShare, mostBytes = 5, 3, 0.7, 256 << 20
+	x, kernel, w := v.Operands[0], v.Operands[1], v.Window
+	if v.Rank() != volumeRank || v.FeatureGroups > 1 || w.Sizes[0] > mostTaps || x.Shape[4] < t.target.Lanes || w.Sizes[0]*x.Bytes() > mostBytes {
+		return nil
+	}
+	planes, channels := v.Shape[0]*v.Shape[1], w.Sizes[0]*x.Shape[4]
+	flat, stacked := *v, *kernel
+	stacked.Shape = tensor.Shape{w.Sizes[1], w.Sizes[2], channels, v.Shape[4]}
+	flat.Shape, flat.Operands = tensor.Shape{planes, v.Shape[2], v.Shape[3], v.Shape[4]}, []*hlo.Value{x, &stacked}
+	flat.Window = &hlo.Window{
+		Sizes: w.Sizes[1:], Strides: w.Strides[1:], Dilations: w.Dilations[1:], BaseDilations: w.BaseDilations[1:], Low: w.Low[1:], High: w.High[1:],
+	}
+	if _, _, share := t.fastestWinograd(&flat, t.Steady(kernel)); share > mostShare {
+		return nil
+	}
+	x = padded(x, &hlo.Window{Low: []int{w.Low[0], 0, 0}, High: []int{w.High[0], 0, 0}})
+	under, none := make([]*hlo.Value, w.Sizes[0]), make([]int, volumeRank)
+	for tap := range under {
+		first := tap * w.Dilations[0]
+		under[tap] = x.Slice(resized(none, 1, first), resized(x.Shape, 1, first+(v.Shape[1]-1)*w.Strides[0]+1), []int{1, w.Strides[0], 1, 1, 1})
+	}
+	x = hlo.Concat(4, under...).Reshape(planes, x.Shape[2], x.Shape[3], channels)
+	return x.Convolve(kernel.MoveAxis(0, 2).Reshape(stacked.Shape...), *flat.Window, 1, 1).Reshape(v.Shape...)
 }
