@@ -69,3 +69,12 @@ func TestProgramsAreStoredCompressed(t *testing.T) {
 		t.Errorf("got %d bytes back of %d, which take %d", len(got), len(program), held)
 	}
 }
+
+func TestAProgramThatWouldOutgrowTheCacheIsNotDecompressed(t *testing.T) {
+	ctx, a, b := storetest.Replicas(t, store.Config{CacheBytes: 1 << 20}, nil)
+	request := &wire.LowerRequest{Fragment: "f"}
+	bustest.Must(a.Cache.Once(ctx, request, func() ([]byte, error) { return make([]byte, 2<<20), nil }))(t)
+	if got := bustest.Must(b.Cache.Get(ctx, request))(t); got != nil {
+		t.Errorf("got %d bytes", len(got))
+	}
+}

@@ -171,15 +171,16 @@ func (c *Cache) lookUp(ctx context.Context, key string) ([]byte, error) {
 	if err != nil || !isCompressed(key) {
 		return value, err
 	}
+	// A few bytes can claim gigabytes, and not every reader has an account with the ledger.
 	size, err := s2.DecodedLen(value)
-	if err == nil {
-		if err := ledger.Reserve(ctx, ledger.Work, 2*size); err != nil { // for the value, and what it decodes to
-			return nil, fmt.Errorf("reading a stored program: %w", err)
-		}
-		value, err = s2.Decode(nil, value)
-	}
-	if err != nil {
+	if err != nil || c.maxBytes > 0 && int64(size) > c.maxBytes {
 		return nil, nil //nolint:nilerr // what is damaged is made again
+	}
+	if err := ledger.Reserve(ctx, ledger.Work, 2*size); err != nil { // for the value, and what it decodes to
+		return nil, fmt.Errorf("reading a stored program: %w", err)
+	}
+	if value, err = s2.Decode(nil, value); err != nil {
+		return nil, nil //nolint:nilerr // likewise
 	}
 	return value, nil
 }
