@@ -1,7 +1,8 @@
 """Time calls whose shapes vary, when each shape is new and when it has been seen, beside TensorFlow. It needs Linux.
 
-A model gets one call of its largest shape and two idle seconds. Then it gets each of some other shapes once, in a random order,
-and then the same calls again. Trestle is called through its Python client, and TensorFlow's session in this process.
+Two copies of a model get one call of its largest shape and two idle seconds, and one of them then gets some other shapes.
+Both are timed on those, in alternating blocks of calls, so that a machine whose speed drifts slows both alike.
+Trestle is called through its Python client, and TensorFlow's sessions in this process.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ sys.path.insert(0, str(common.HERE.parent / "clients" / "python" / "src"))
 import trestle
 
 Call = Callable[[np.ndarray], np.ndarray]
-CALLERS = 16
+CALLERS, BLOCKS = 16, 25
 random = np.random.default_rng(1)
 
 
@@ -81,17 +82,31 @@ def timed(call: Call, inputs: Sequence[np.ndarray], callers: int = 1) -> tuple[f
         return (time.perf_counter() - start) * 1e3 / len(inputs), results
 
 
-def new_and_seen(binary: str, folder: Path, inputs: list[np.ndarray]) -> list[str]:
-    with trestle.load(folder / "model", binary=binary) as model:
-        model(x=inputs[0])
+def new_and_seen(fresh: Call, warmed: Call, inputs: list[np.ndarray]) -> tuple[float, float, list[np.ndarray]]:
+    """Return the mean milliseconds of a new shape and of a seen one, and the results for the new ones."""
+    timed(warmed, inputs)
+    totals, results, size = {fresh: 0.0, warmed: 0.0}, [], len(inputs) // BLOCKS
+    for start in range(0, len(inputs), size):
+        for call in (fresh, warmed) if start // size % 2 else (warmed, fresh):
+            mean, given = timed(call, inputs[start : start + size])
+            totals[call] += mean * len(given)
+            results += given if call is fresh else []
+    return totals[fresh] / len(inputs), totals[warmed] / len(inputs), results
+
+
+def measure(binary: str, folder: Path, inputs: list[np.ndarray]) -> list[str]:
+    with trestle.load(folder / "model", binary=binary) as fresh, trestle.load(folder / "model", binary=binary) as warmed:
+        for model in fresh, warmed:
+            model(x=inputs[0])
         time.sleep(2)
-        process = Path("/proc", str(model.pid))
+        process = Path("/proc", str(warmed.pid))
         before = memory(process, "VmRSS")
-        (new, got), (seen, _) = (timed(lambda x: model(x=x)["y"], inputs[1:]) for _ in range(2))
+        new, seen, got = new_and_seen(lambda x: fresh(x=x)["y"], lambda x: warmed(x=x)["y"], inputs[1:])
         growth = memory(process, "VmRSS") - before
-    peer = tensorflow(folder)
-    peer(inputs[0])
-    (peer_new, want), (peer_seen, _) = (timed(peer, inputs[1:]) for _ in range(2))
+    sessions = tensorflow(folder), tensorflow(folder)
+    for session in sessions:
+        session(inputs[0])
+    peer_new, peer_seen, want = new_and_seen(*sessions, inputs[1:])
     for ours, theirs in zip(got, want, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3 * max(1, np.abs(theirs).max()))
     return [str(len(inputs) - 1), *map(common.number, (peer_new, peer_seen, new, seen)), f"{new / seen:.2f}", f"{growth:.0f}"]
@@ -117,7 +132,7 @@ def first_tokens(binary: str, folder: Path) -> str:
 def main() -> None:
     args = common.options(__doc__, list(WORKLOADS)).parse_args()
     binary = common.binary(args.trestle)
-    rows = [[name, *new_and_seen(binary, model_folder(args.models, WORKLOADS[name][0]), WORKLOADS[name][1]())] for name in args.workloads]
+    rows = [[name, *measure(binary, model_folder(args.models, WORKLOADS[name][0]), WORKLOADS[name][1]())] for name in args.workloads]
     notes = cold_start(binary, model_folder(args.models, "encoder")), first_tokens(binary, model_folder(args.models, "decoder"))
     caption = "\n".join([*notes, f"These are mean milliseconds for a call, on {common.THREADS} cores of {common.processor()}."])
     header = ["Workload", "Shapes", "TensorFlow, new", "TensorFlow, seen", "Trestle, new", "Trestle, seen", "New over seen", "Memory gained, MB"]
