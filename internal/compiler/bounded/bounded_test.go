@@ -21,6 +21,7 @@ import (
 // randomModule returns the same random instructions for any sizes, as far as those allow.
 func randomModule(seed int, dtype tensor.DType, sizes tensor.Shape) *hlo.Module {
 	m := hlotest.NewMaker(seed)
+	m.General = true
 	x := m.Parameter(hlo.Type{DType: dtype, Shape: sizes})
 	var results []*hlo.Value
 	for range 1 + m.Random.IntN(5) {
@@ -39,7 +40,7 @@ func randomModule(seed int, dtype tensor.DType, sizes tensor.Shape) *hlo.Module 
 
 func randomStep(m *hlotest.Maker, x *hlo.Value) *hlo.Value {
 	axis := m.Random.IntN(x.Rank())
-	switch m.Random.IntN(13) {
+	switch m.Random.IntN(14) {
 	case 0: // merge, work, and split in another order
 		flat := x.Reshape(x.Size())
 		return flat.Add(m.Iota(x.DType, flat.Shape, 0)).Reshape(x.MoveAxis(axis, 0).Shape...)
@@ -65,6 +66,9 @@ func randomStep(m *hlotest.Maker, x *hlo.Value) *hlo.Value {
 		}
 		window := hlo.Window{Strides: some(1), Low: some(0), High: some(1), BaseDilations: some(1)}
 		return x.Convolve(x.MoveAxis(0, x.Rank()-1), window, 1, 1)
+	case 6: // pad to a multiple, and cut to another, neither of which changes some sizes
+		x = padAxis(x, x.Scalar(7), axis, x.Shape[axis]%2, 2*x.Shape[axis]%3, 0)
+		return x.SliceAxis(axis, 0, x.Shape[axis]/2*2)
 	default:
 		return m.Instruction(hlotest.Structural[m.Random.IntN(len(hlotest.Structural))], x)
 	}

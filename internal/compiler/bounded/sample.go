@@ -24,16 +24,16 @@ type Digest = [sha256.Size]byte
 type Sample struct {
 	// Structure is equal for two modules that differ only in numbers and literals. Sizes of 0 and 1 are structure, as they change how ops broadcast.
 	Structure Digest
-	// Work is about how many nanoseconds the module takes to run, and Instructions how many it has.
-	Work         float64
-	Instructions int
+	// Work is about how many nanoseconds the module takes to run, and the others count what it has.
+	Work                       float64
+	Instructions, Convolutions int
 
 	module  *hlo.Module
 	prelude *Prelude
 	// numbers has, for each instruction, the dimensions of its results and then its offsets.
 	numbers  []int
 	literals []*tensor.Tensor
-	places   map[*hlo.Value]place
+	places   []place
 	checks   []*hlo.Value
 	written  []byte
 }
@@ -41,8 +41,8 @@ type Sample struct {
 // Prelude is the start that many samples share, and that is read only once. Most of a model's nodes work on weights and constants alone.
 type Prelude struct{ Sample }
 
-// place says which instruction a value is, where its numbers start, and which literal it has. Each counts from the start of the prelude.
-type place struct{ ordinal, numbers, literal int32 }
+// place says where a value's numbers start, and which literal it has. Like its Ordinal, each counts from the start of the prelude.
+type place struct{ numbers, literal int32 }
 
 // maxFolded is the size of the largest value that is arithmetic on shapes.
 const maxFolded = 8
@@ -50,7 +50,7 @@ const maxFolded = 8
 // NewPrelude reads the part of a module that is the same for all shapes: its steady parameters, and instructions that use no others.
 // They then belong to the prelude.
 func NewPrelude(m *hlo.Module) *Prelude {
-	p := &Prelude{Sample{module: m, prelude: new(Prelude), places: map[*hlo.Value]place{}}}
+	p := &Prelude{Sample{module: m, prelude: new(Prelude)}}
 	foldShapes(m.Main)
 	for i, param := range m.Main.Params {
 		if m.Steady[i] { // a weight is prepared once, so it cannot be padded
@@ -66,11 +66,8 @@ func NewPrelude(m *hlo.Module) *Prelude {
 func (s *Sample) Read(m *hlo.Module, prelude *Prelude) {
 	foldShapes(m.Main)
 	m.Main.Prune()
-	if clear(s.places); s.places == nil {
-		s.places = make(map[*hlo.Value]place, len(m.Main.Values))
-	}
 	*s = Sample{
-		module: m, prelude: prelude, places: s.places, numbers: s.numbers[:0], literals: s.literals[:0],
+		module: m, prelude: prelude, places: s.places[:0], numbers: s.numbers[:0], literals: s.literals[:0],
 		checks: append(s.checks[:0], prelude.checks...), written: append(s.written[:0], prelude.Structure[:]...),
 	}
 	s.write(len(m.Main.Params), len(m.Updates))
@@ -106,10 +103,10 @@ func foldShapes(b *hlo.Block) {
 }
 
 func (s *Sample) placeOf(v *hlo.Value) place {
-	if at, found := s.places[v]; found {
-		return at
+	if own := int(v.Ordinal) - len(s.prelude.places); own >= 0 {
+		return s.places[own]
 	}
-	return s.prelude.places[v]
+	return s.prelude.places[v.Ordinal]
 }
 
 func isConstant(v *hlo.Value) bool { return v.Op == hlo.Constant }
@@ -140,7 +137,7 @@ func (s *Sample) writeText(text string) {
 func (s *Sample) writeUses(values []*hlo.Value) {
 	s.write(len(values))
 	for _, v := range values {
-		s.write(int(s.placeOf(v).ordinal))
+		s.write(int(v.Ordinal))
 	}
 }
 
@@ -162,14 +159,15 @@ func (s *Sample) readValues(b *hlo.Block) {
 
 func (s *Sample) read(v *hlo.Value) {
 	before := s.prelude
-	s.places[v] = place{int32(len(before.places) + len(s.places)), int32(len(before.numbers) + len(s.numbers)), int32(len(before.literals) + len(s.literals))}
+	v.Ordinal = int32(len(before.places) + len(s.places))
+	s.places = append(s.places, place{int32(len(before.numbers) + len(s.numbers)), int32(len(before.literals) + len(s.literals))})
 	s.write(int(v.Op), len(v.Types), len(v.Regions))
 	s.writeUses(v.Operands)
 	s.readType(v.Type)
 	for _, t := range v.Types {
 		s.readType(t)
 	}
-	if !v.Op.IsElementwise() || v.Op == hlo.Compare {
+	if !v.Op.IsElementwise() && v.Op != hlo.Reshape && v.Op != hlo.Parameter || v.Op == hlo.Compare {
 		s.readAttrs(v)
 	}
 	for _, region := range v.Regions {
@@ -187,8 +185,12 @@ func (s *Sample) readType(t hlo.Type) {
 
 func (s *Sample) readAttrs(v *hlo.Value) {
 	switch {
+	case isNumber(v) && v.DType == tensor.Int32:
+		s.numbers = append(s.numbers, int(int32(binary.NativeEndian.Uint32(v.Literal.Bytes()))))
 	case isNumber(v):
-		s.numbers = append(s.numbers, v.Literal.Ints()[0])
+		s.numbers = append(s.numbers, int(binary.NativeEndian.Uint64(v.Literal.Bytes())))
+	case v.Op == hlo.BroadcastInDim:
+		s.writeLists(v.Dims)
 	case v.Op == hlo.Constant && v.DType == tensor.String:
 		s.writeLists(v.Shape)
 		for _, text := range tensor.Data[string](v.Literal) {
@@ -209,7 +211,9 @@ func (s *Sample) readAttrs(v *hlo.Value) {
 		s.numbers = append(append(append(s.numbers, v.Starts...), v.Low...), v.High...)
 	}
 	if w := v.Window; w != nil {
-		if s.writeLists(w.Strides, w.BaseDilations, w.Dilations); v.Op != hlo.Convolution { // whose kernel has the sizes
+		if s.writeLists(w.Strides, w.BaseDilations, w.Dilations); v.Op == hlo.Convolution { // whose kernel has the sizes
+			s.Convolutions++
+		} else {
 			s.writeLists(w.Sizes)
 		}
 		s.numbers = append(append(s.numbers, w.Low...), w.High...)

@@ -142,6 +142,6 @@ func (w *workspace) translateSteady(steps *graph.Region) error {
 	module.Steady = steady
 	w.prelude, w.weights = bounded.NewPrelude(module), params
 	*w.b, w.scratch = *hlo.NewBuilder(), new(scratch)
-	w.b.DefersChecks = true // indices that follow from a shape take longer to check here than in a kernel
+	w.b.General = true
 	return nil
 }

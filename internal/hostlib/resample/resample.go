@@ -147,13 +147,13 @@ func (f Filter) reduced(x *hlo.Value, axis, width int) *hlo.Value {
 	return weigh(picked, weights, present, axis, axis+1).Reduce(hlo.Add, axis)
 }
 
-// Pick takes the given entries along axis, as a slice or a broadcast where they are regular enough.
+// Pick takes the given entries along axis, as a slice or a broadcast where they are regular enough. A slice would suit too few sizes for a general module.
 func Pick(x *hlo.Value, axis int, indices []int) *hlo.Value {
 	count, size := len(indices), x.Shape[axis]
 	follows := func(rule func(i int) int) bool {
 		return slices.EqualFunc(indices, hlo.Axes(count), func(index, i int) bool { return index == rule(i) })
 	}
-	if count > 1 && indices[1] > indices[0] && follows(func(i int) int { return indices[0] + i*(indices[1]-indices[0]) }) {
+	if !x.Builder().General && count > 1 && indices[1] > indices[0] && follows(func(i int) int { return indices[0] + i*(indices[1]-indices[0]) }) {
 		starts, limits, strides := make([]int, x.Rank()), x.Shape.Clone(), hlo.Repeat(1, x.Rank())
 		starts[axis], limits[axis], strides[axis] = indices[0], indices[count-1]+1, indices[1]-indices[0]
 		return x.Slice(starts, limits, strides)

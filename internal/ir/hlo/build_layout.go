@@ -3,11 +3,12 @@ package hlo
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/base/basics"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// Methods that build the instructions which move elements. Each returns v itself if it would change nothing.
+// Methods that build the instructions which move elements. Each returns v itself if it would change nothing, but see Builder.General.
 
 func (v *Value) emit(op Op, shape tensor.Shape, attrs Attrs, others ...*Value) *Value {
 	made := v.builder.newValue(op)
@@ -17,6 +18,14 @@ func (v *Value) emit(op Op, shape tensor.Shape, attrs Attrs, others ...*Value) *
 
 // Repeat returns count copies of n, as the default for an attribute with one entry for each dimension.
 func Repeat(n, count int) []int { return slices.Repeat([]int{n}, count) }
+
+// isAll reports whether an attribute has n for each of v's dimensions.
+func (v *Value) isAll(list []int, n int) bool {
+	return len(list) == v.Rank() && basics.AllEqual(list, n)
+}
+
+// isGeneral reports whether v's sizes stand for others too. Those of 0 and 1 never do.
+func (v *Value) isGeneral() bool { return v.builder.General && v.Size() > 1 }
 
 // Bitcast returns v's bytes as elements of another type.
 func (v *Value) Bitcast(dtype tensor.DType) *Value {
@@ -80,11 +89,10 @@ func (v *Value) Reverse(dims ...int) *Value {
 
 // Slice takes starts up to limits in each dimension. Nil strides are all 1.
 func (v *Value) Slice(starts, limits, strides []int) *Value {
-	ones := Repeat(1, v.Rank())
 	if strides == nil {
-		strides = ones
+		strides = Repeat(1, v.Rank())
 	}
-	if v.Shape.Equal(limits) && slices.Equal(starts, make([]int, v.Rank())) && slices.Equal(strides, ones) {
+	if !v.isGeneral() && v.Shape.Equal(limits) && v.isAll(starts, 0) && v.isAll(strides, 1) {
 		return v
 	}
 	return v.emit(Slice, nil, Attrs{Starts: starts, Limits: limits, Strides: strides})
@@ -99,11 +107,10 @@ func (v *Value) SliceAxis(axis, start, limit int) *Value {
 
 // Pad surrounds v with a scalar. A nil interior is all 0.
 func (v *Value) Pad(with *Value, low, high, interior []int) *Value {
-	zeros := make([]int, v.Rank())
 	if interior == nil {
-		interior = zeros
+		interior = make([]int, v.Rank())
 	}
-	if slices.Equal(low, zeros) && slices.Equal(high, zeros) && slices.Equal(interior, zeros) {
+	if !v.isGeneral() && v.isAll(low, 0) && v.isAll(high, 0) && v.isAll(interior, 0) {
 		return v
 	}
 	return v.emit(Pad, nil, Attrs{Low: low, High: high, Interior: interior}, with)

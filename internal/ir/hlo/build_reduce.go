@@ -18,7 +18,9 @@ func (v *Value) Reduce(combiner Op, dims ...int) *Value {
 	if len(dims) == 0 {
 		return v
 	}
-	return v.emit(Reduce, nil, Attrs{Combiner: combiner, Dims: slices.Sorted(slices.Values(dims))})
+	dims = slices.Clone(dims)
+	slices.Sort(dims)
+	return v.emit(Reduce, nil, Attrs{Combiner: combiner, Dims: dims})
 }
 
 // ReduceKeep is Reduce that leaves dims in place with size 1.

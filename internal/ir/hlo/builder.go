@@ -12,8 +12,9 @@ import (
 type Builder struct {
 	// Origin is given to every instruction that is added.
 	Origin Origin
-	// DefersChecks leaves it to the passes to find out whether a check of many elements is sure to pass.
-	DefersChecks bool
+	// General is set for a module that is to stand for other shapes too. It keeps the slices and pads that change nothing at these,
+	// and leaves it to the passes to find out whether a check of many elements is sure to pass.
+	General bool
 
 	block *Block
 	err   error
@@ -31,7 +32,7 @@ func NewBuilder() *Builder { return &Builder{block: &Block{}} }
 func (b *Builder) Reset() {
 	b.values.Reset()
 	b.lists.Reset()
-	*b = Builder{DefersChecks: b.DefersChecks, block: &Block{Values: b.lists.Take(b.emitted)[:0]}, values: b.values, lists: b.lists}
+	*b = Builder{General: b.General, block: &Block{Values: b.lists.Take(b.emitted)[:0]}, values: b.values, lists: b.lists}
 }
 
 // newValue returns a value of an op, which is otherwise empty.
@@ -140,12 +141,12 @@ func (b *Builder) Case(index *Value, branches ...*Block) []*Value {
 func (b *Builder) Check(ok *Value, message string, details ...*Value) {
 	const few = 8
 	all := ok.Reduce(And, Axes(ok.Rank())...)
-	if !b.DefersChecks || ok.Size() <= few {
+	if !b.General || ok.Size() <= few {
 		if known, isKnown := all.Fold(); isKnown && tensor.Data[bool](known)[0] {
 			return
 		}
 	}
-	b.Emit(&Value{Op: Check, Operands: append([]*Value{all}, details...), Attrs: Attrs{Text: message}})
+	all.emit(Check, nil, Attrs{Text: message}, details...)
 }
 
 // HostCompute sends args on a channel and returns the host's answer.

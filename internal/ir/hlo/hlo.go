@@ -48,6 +48,8 @@ type Value struct {
 	// folded is what Fold has found, if it has tried, and isLive is Prune's mark.
 	folded          *tensor.Tensor
 	isTried, isLive bool
+	// Ordinal is for whoever owns the module to number its values with, where a map would be too slow.
+	Ordinal int32
 }
 
 // Origin names a node of the user's graph.

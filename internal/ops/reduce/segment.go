@@ -1,7 +1,7 @@
 package reduce
 
 import (
-	"fmt"
+	"strconv"
 
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
 	"github.com/trestle-ml/trestle/internal/ops/internal/emit"
@@ -79,7 +79,7 @@ func unsortedSegments(combiner hlo.Op, extremes floatExtremes) emit.Func {
 			initial = emit.Limit(combiner, data)
 		}
 		if data.Size() > 0 { // Rows with negative ids are dropped.
-			c.B.Check(ids.Lt(c.B.Int(ids.DType, count)), fmt.Sprintf("segment ids must be below %d, got {}", count), ids)
+			c.B.Check(ids.Lt(c.B.Int(ids.DType, count)), "segment ids must be below "+strconv.Itoa(count)+", got {}", ids)
 		}
 		if isExtreme(combiner) && data.DType.IsFloat() {
 			return extremes(combiner, initial, data, ids, count), nil

@@ -3,9 +3,9 @@ package emit
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
 	"github.com/trestle-ml/trestle/internal/ops/op"
@@ -89,7 +89,7 @@ func Within(x *hlo.Value, low, limit int) *hlo.Value {
 
 // CheckWithin fails the call unless Within holds everywhere. What names x in the error.
 func CheckWithin(x *hlo.Value, low, limit int, what string) {
-	x.Builder().Check(Within(x, low, limit), fmt.Sprintf("%s must be in [%d, %d), got {}", what, low, limit), x)
+	x.Builder().Check(Within(x, low, limit), what+" must be in ["+strconv.Itoa(low)+", "+strconv.Itoa(limit)+"), got {}", x)
 }
 
 // Element returns one element of x, by its row-major position, as a scalar.

@@ -2,7 +2,6 @@
 package indexing
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
@@ -82,7 +81,7 @@ func rowsAt(c *op.Lowering, x, indices *hlo.Value) (rows, error) {
 	if r.lenient {
 		r.numbers = inside.Reduce(hlo.And, last).Select(r.numbers, indices.Scalar(-1))
 	} else {
-		c.B.Check(inside, fmt.Sprintf("indices must lie within shape %v, got {}", x.Shape), indices)
+		c.B.Check(inside, "indices must lie within shape "+x.Shape.String()+", got {}", indices)
 	}
 	return r, nil
 }
