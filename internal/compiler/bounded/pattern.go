@@ -26,7 +26,7 @@ func (t Term) of(variables []int) int {
 // Pattern is what some samples of one structure have in common. Numbers that were equal in each of them are one variable.
 // A pattern never changes.
 type Pattern struct {
-	structure Digest
+	Structure Digest
 	terms     []Term
 	variables int
 	// literals has nil for each that varies.
@@ -53,7 +53,7 @@ func (s *Sizes) Bytes() int {
 
 // NewPattern returns the pattern that matches only s.
 func NewPattern(s *Sample) *Pattern {
-	p := &Pattern{structure: s.Structure, terms: make([]Term, len(s.numbers)), literals: slices.Clone(s.literals)}
+	p := &Pattern{Structure: s.Structure, terms: make([]Term, len(s.numbers)), literals: slices.Clone(s.literals)}
 	for i, n := range s.numbers {
 		p.terms[i].Fixed = n
 	}
@@ -66,7 +66,7 @@ func (p *Pattern) Widen(s *Sample) *Pattern {
 		was Term
 		is  int
 	}
-	wider, variables := &Pattern{structure: p.structure, terms: slices.Clone(p.terms), literals: slices.Clone(p.literals)}, map[history]int{}
+	wider, variables := &Pattern{Structure: p.Structure, terms: slices.Clone(p.terms), literals: slices.Clone(p.literals)}, map[history]int{}
 	for i, n := range s.numbers {
 		if h := (history{p.terms[i], n}); h.was != (Term{Fixed: n}) {
 			if variables[h] == 0 {
@@ -90,7 +90,7 @@ func sameLiteral(a, b *tensor.Tensor) bool {
 
 // Match returns the sizes of a sample, or nil if it does not have the pattern.
 func (p *Pattern) Match(s *Sample) *Sizes {
-	if s.Structure != p.structure {
+	if s.Structure != p.Structure {
 		return nil
 	}
 	sizes := &Sizes{Variables: make([]int, 0, p.variables)}

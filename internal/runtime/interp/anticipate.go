@@ -3,7 +3,6 @@ package interp
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -25,8 +24,8 @@ const (
 	idleTime = 5 * time.Millisecond
 	// anticipatedCalls is how many calls a program that is compiled ahead has to pay for itself in.
 	anticipatedCalls = 16
-	// Every length up to fittedLengths is fitted ahead. Of images, which have too many sizes, drawnImages stand for all.
-	fittedLengths, drawnImages = 512, 64
+	// Every length up to fittedLengths is fitted ahead.
+	fittedLengths = 512
 )
 
 // errUnlikely ends a dry run for an anticipated extent.
@@ -44,12 +43,14 @@ type likelyCall struct {
 	extent
 	// fitsOnly stops the run before it compiles.
 	fitsOnly bool
+	// fewer takes one off each open batch, which tells the pattern that this can vary too.
+	fewer bool
 }
 
 // tolerated returns how much time padding may waste before such a call gets a tighter program. One for images serves a smaller share of calls.
 func (c *likelyCall) tolerated(costs *costs) float64 {
 	if c.isImage() {
-		return max(costs.compile/anticipatedCalls, costs.work/3)
+		return max(costs.compile/anticipatedCalls/4, costs.work/3)
 	}
 	return costs.compile / anticipatedCalls
 }
@@ -59,7 +60,7 @@ func (c *likelyCall) tolerated(costs *costs) float64 {
 func (r *Runner) Anticipate(declared []graph.PartialShape, done func()) {
 	axes := basics.Map(declared, extentAxes)
 	if !r.plan.Writes && !r.plan.Replicated && !r.plan.External && len(slices.Concat(axes...)) > 0 {
-		r.openAxes, r.anticipated = axes, done
+		r.declared, r.openAxes, r.anticipated = declared, axes, done
 	}
 }
 
@@ -105,7 +106,7 @@ func (r *Runner) startAnticipating(ctx context.Context, called extent, feeds []h
 				break
 			}
 			// The model need not take those shapes, and a call will meet any other failure for itself.
-			_ = r.dryRun(ctx, &call{Model: r.model, dry: true, ahead: &likely}, r.shrunk(zeros(), called, likely.extent))
+			_ = r.dryRun(ctx, &call{Model: r.model, dry: true, ahead: &likely}, r.shrunk(zeros(), called, likely))
 		}
 		return nil
 	})
@@ -114,44 +115,53 @@ func (r *Runner) startAnticipating(ctx context.Context, called extent, feeds []h
 // likelyCalls lists the dry runs that follow a call, the largest first. All are fitted before any is compiled, as a pattern
 // that is widened loses its programs.
 func likelyCalls(called extent) []likelyCall {
-	var fits, compilations []likelyCall
-	add := func(e extent, compiles bool) {
-		if fits = append(fits, likelyCall{e, true}); compiles {
-			compilations = append(compilations, likelyCall{e, false})
-		}
-	}
+	var fitted, compiled []extent
 	if called.isImage() {
-		random := rand.New(rand.NewPCG(1, 1))
-		draw := func(side int) int { return side - random.IntN(side-side/2) }
-		add(extent{called[0], max(called[1]-1, 1)}, true)
-		add(extent{max(called[0]-1, 1), called[1]}, true)
-		for range drawnImages {
-			add(extent{draw(called[0]), draw(called[1])}, true)
+		fitted = []extent{{max(called[0]-1, 1), max(called[1]-1, 1)}}
+		compiled = []extent{{called[0], fitted[0][1]}, {fitted[0][0], called[1]}}
+		for _, height := range boundsUpTo(called[0], called[0]/2) {
+			for _, width := range boundsUpTo(called[1], called[1]/2) {
+				compiled = append(compiled, extent{height, width})
+			}
+		}
+		slices.SortStableFunc(compiled, func(a, b extent) int { return b.area() - a.area() })
+	} else {
+		for _, length := range boundsUpTo(called[0]-1, 1) {
+			if compiled = append(compiled, extent{length}); length > fittedLengths {
+				fitted = append(fitted, extent{length})
+			}
+		}
+		for length := min(called[0]-1, fittedLengths); length > 0; length-- {
+			fitted = append(fitted, extent{length})
 		}
 	}
-	for length, last := 1, called[0]-1; !called.isImage() && length <= last; length++ {
-		if length > fittedLengths {
-			length = min(bounded.Bucket(length), last)
-		}
-		add(extent{length}, length == last || length == bounded.Bucket(length))
-	}
-	largestFirst := func(a, b likelyCall) int { return b.bounds().area() - a.bounds().area() }
-	slices.SortStableFunc(fits, largestFirst)
-	slices.SortStableFunc(compilations, largestFirst)
-	return append(fits, compilations...)
+	return slices.Concat([]likelyCall{{extent: called, fitsOnly: true, fewer: true}},
+		basics.Map(fitted, func(e extent) likelyCall { return likelyCall{extent: e, fitsOnly: true} }),
+		basics.Map(compiled, func(e extent) likelyCall { return likelyCall{extent: e} }))
 }
 
-func (e extent) bounds() extent { return extent{bounded.Bucket(e[0]), bounded.Bucket(e[1])} }
+// boundsUpTo lists a size, and then the sizes below it that need no padding, down to the least.
+func boundsUpTo(size, least int) (sizes []int) {
+	for next := max(least, 1); next <= size; next++ {
+		next = min(bounded.Bucket(next), size)
+		sizes = append(sizes, next)
+	}
+	slices.Reverse(sizes)
+	return sizes
+}
 
 // shrunk returns views of the feeds that have a smaller extent.
-func (r *Runner) shrunk(feeds []*tensor.Tensor, from, to extent) []*tensor.Tensor {
+func (r *Runner) shrunk(feeds []*tensor.Tensor, from extent, to likelyCall) []*tensor.Tensor {
 	views := make([]*tensor.Tensor, len(feeds))
 	for i, axes := range r.openAxes {
 		shape := feeds[i].Shape().Clone()
 		for side, axis := range axes {
 			if axis < len(shape) && shape[axis] == from[side] {
-				shape[axis] = to[side]
+				shape[axis] = to.extent[side]
 			}
+		}
+		if dims := r.declared[i].Dims; to.fewer && len(dims) > 0 && dims[0] < 0 && len(shape) > 0 && shape[0] > 2 {
+			shape[0]--
 		}
 		views[i] = feeds[i].View(0, shape)
 	}
@@ -175,11 +185,11 @@ func waitUntilIdle(ctx context.Context) bool {
 
 // anticipate is choose for an extent that no call has had yet. A length of 1 has a structure, and so a program, of its own.
 func (l *launch) anticipate(ctx context.Context) (*heldProgram, error) {
-	loaded, _ := l.programs.of(l.site.key)
+	loaded, bytes := l.programs.of(l.site.key)
 	switch {
 	case l.call.ahead.fitsOnly || !l.programs.hasRoom(l.site.key):
 		return nil, errUnlikely
-	case l.call.ahead.isImage() && len(loaded) > fewPrograms: // many a model with open sides only ever gets one size
+	case l.call.ahead.isImage() && bytes > maxFragmentBytes/3 && len(loaded) > fewPrograms/2: // many a model with open sides only ever gets one size
 		return nil, errUnlikely
 	case l.fit.family == nil && l.call.ahead.extent == extent{1}:
 		return l.acquire(ctx, string(l.key), l.spec(), lower.CompiledAhead)

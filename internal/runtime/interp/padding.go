@@ -19,7 +19,7 @@ import (
 // is compiled when the padding has cost twice what that will. All times are estimates, so that equal calls lead to equal choices.
 
 const (
-	compileBase, compilePerInstruction = 2 * time.Millisecond, 25 * time.Microsecond
+	compileBase, compilePerInstruction, compilePerConvolution = 2 * time.Millisecond, 25 * time.Microsecond, 500 * time.Microsecond
 	// slowCompiler is how many times longer a device with a compiler of its own takes.
 	slowCompiler = 500
 	// bucketPadding is about how much the tightest padded program adds.
@@ -41,7 +41,8 @@ type costs struct {
 }
 
 func (s *site) costsOf(sample *bounded.Sample, sizes *bounded.Sizes) costs {
-	c := costs{work: sample.Work, compile: float64(compileBase + time.Duration(sample.Instructions)*compilePerInstruction)}
+	compile := compileBase + time.Duration(sample.Instructions)*compilePerInstruction + time.Duration(sample.Convolutions)*compilePerConvolution
+	c := costs{work: sample.Work, compile: float64(compile)}
 	c.room = c.compile / 4
 	if _, isSlow := s.Device.(device.Compiler); isSlow {
 		c.compile, c.room = c.compile*slowCompiler, c.room+3*c.work
@@ -85,11 +86,8 @@ func (l *launch) choosePadded(ctx context.Context) (*heldProgram, error) {
 	defer unlock()
 	found, isCovered := l.holdPadded(ctx) // another call may have compiled it
 	if found == nil && !l.isCurrent(l.fit) {
-		if l.fit, err = l.newFit(ctx); err != nil {
+		if err := l.refit(ctx); err != nil || l.fit.family == nil {
 			return nil, err
-		}
-		if l.shapes.fits.Add(string(l.key), l.fit); l.fit.family == nil {
-			return nil, nil
 		}
 		found, isCovered = l.holdPadded(ctx)
 	}

@@ -23,6 +23,7 @@ type Runner struct {
 	// openAxes has the dimensions of each feed that are a sequence's length or an image's sides. It is nil unless the runner
 	// anticipates them, which it has done up to an area of largest.
 	openAxes     [][]int
+	declared     []graph.PartialShape
 	largest      atomic.Int64
 	anticipating atomic.Bool
 	anticipated  func()

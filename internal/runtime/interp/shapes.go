@@ -34,6 +34,9 @@ type shapes struct {
 	// compiling is a lock that a caller can give up waiting for. Callers that come together need few programs between them.
 	compiling chan struct{}
 	sampler   atomic.Pointer[lower.Sampler]
+	// learning is held while a family is made. It guards isVaried, which is set once one has been widened.
+	learning sync.Mutex
+	isVaried bool
 
 	// mu guards these, and what changes in the site's fits and families.
 	mu       sync.Mutex
@@ -47,16 +50,6 @@ type shapes struct {
 func (s *shapes) init() {
 	s.fits.Limit, s.fits.Cost = maxFitBytes, func(f *fit) int64 { return int64(fitBytes + f.keyBytes + f.sizes.Bytes()) }
 	s.families.Limit, s.compiling = maxFamilies, make(chan struct{}, 1)
-}
-
-// family is the shapes that match one pattern.
-type family struct {
-	pattern  *bounded.Pattern
-	programs []paddedProgram
-	// waste adds up, for each bucket, the time that a tighter program would have saved.
-	waste map[bucket]float64
-	// unpadded is set if the lowerer could not pad the pattern, and isSuperseded once there is a wider one.
-	unpadded, isSuperseded bool
 }
 
 // fit is what translating one set of shapes has shown.
@@ -91,20 +84,12 @@ func (l *launch) spec() *graph.Spec {
 func (l *launch) choose(ctx context.Context) (*heldProgram, error) {
 	isGuess, known := l.call.dry && l.call.ahead == nil, false
 	if l.fit, known = l.shapes.fits.Get(unsafe.String(unsafe.SliceData(l.key), len(l.key))); !known && !isGuess && !l.isFirst() {
-		// This may give up the call's slot, so it comes first: calls that wait for the same fit keep theirs.
 		if err := l.startSampling(ctx); err != nil {
 			return nil, err
 		}
-		watch := span.Watch(ctx)
-		entry, err := l.shapes.fits.Acquire(ctx, string(l.key), func() (*fit, error) {
-			defer watch.Skip()
-			return l.newFit(ctx)
-		})
-		if watch.LapIfSlow("wait for compilation"); err != nil {
+		if err := l.refit(ctx); err != nil {
 			return nil, err
 		}
-		l.fit = entry.Value
-		entry.Release()
 	}
 	switch {
 	case l.fit == nil || isGuess:
@@ -154,17 +139,29 @@ func startFitting(ctx context.Context) (context.Context, trace.Span) {
 	return trace.ContextWithSpanContext(ctx, trace.SpanContextFromContext(ctx)), fitting
 }
 
-// newFit translates the fragment for the launch's shapes.
-func (l *launch) newFit(ctx context.Context) (f *fit, err error) {
+// refit sets l.fit by translating the fragment for the launch's shapes.
+func (l *launch) refit(ctx context.Context) (err error) {
 	ctx, fitting := startFitting(ctx)
 	defer func() { span.End(fitting, err) }()
-	err = l.shapes.sampler.Load().Sample(ctx, l.spec(), func(sample *bounded.Sample, outcome *lower.Outcome) error {
-		if f = (&fit{writes: writes{outcome.Written, outcome.Cleared}, refusal: outcome.Refusal, keyBytes: len(l.key)}); sample != nil {
-			l.match(sample, f)
+	spec, f := l.spec(), new(fit)
+	err = l.shapes.sampler.Load().Sample(ctx, spec, func(sample *bounded.Sample, outcome *lower.Outcome) error {
+		if f.writes, f.refusal, f.keyBytes = (writes{outcome.Written, outcome.Cleared}), outcome.Refusal, len(l.key); sample == nil {
+			return nil
+		}
+		if f.family, f.sizes = l.shapes.familyOf(ctx, spec, sample); f.family != nil {
+			l.shapes.mu.Lock()
+			defer l.shapes.mu.Unlock()
+			if f.costs = l.costsOf(sample, f.sizes); f.family.unpadded || !f.isWorthPadding() {
+				f.family = nil
+			}
 		}
 		return nil
 	})
-	return f, err
+	if err == nil {
+		l.fit = f
+		l.shapes.fits.Add(string(l.key), f)
+	}
+	return err
 }
 
 // startSampling makes the site's sampler if there is none, and starts a family with the first shapes.
@@ -189,7 +186,7 @@ func (s *site) startSampling(ctx context.Context) error {
 	sampler := lower.NewSampler(fragment, s.Device.Target())
 	_ = sampler.Sample(ctx, s.shapes.first, func(sample *bounded.Sample, _ *lower.Outcome) error { // its own call has had any error
 		if sample != nil {
-			s.match(sample, new(fit))
+			s.shapes.familyOf(ctx, s.shapes.first, sample)
 		}
 		return nil
 	})
@@ -210,25 +207,5 @@ func (s *shapes) lock(ctx context.Context) (unlock func(), err error) {
 	case <-ctx.Done():
 		resume()
 		return nil, status.From(ctx.Err())
-	}
-}
-
-// match puts a new fit in the present family of its sample, which it widens if need be. The first sample of a structure shows nothing that varies.
-func (s *site) match(sample *bounded.Sample, f *fit) {
-	s.shapes.mu.Lock()
-	defer s.shapes.mu.Unlock()
-	kin, found := s.shapes.families.Get(sample.Structure)
-	if !found {
-		s.shapes.families.Add(sample.Structure, &family{pattern: bounded.NewPattern(sample)})
-		return
-	}
-	if f.sizes = kin.pattern.Match(sample); f.sizes == nil {
-		kin.isSuperseded = true
-		kin = &family{pattern: kin.pattern.Widen(sample)}
-		s.shapes.families.Add(sample.Structure, kin)
-		f.sizes = kin.pattern.Match(sample)
-	}
-	if f.costs = s.costsOf(sample, f.sizes); !kin.unpadded && f.isWorthPadding() {
-		f.family = kin
 	}
 }
