@@ -22,8 +22,10 @@ type family struct {
 	programs []paddedProgram
 	// waste adds up, for each bucket, the time that a tighter program would have saved.
 	waste map[bucket]float64
-	// unpadded is set if the lowerer could not pad the pattern, and isSuperseded once there is a wider one.
-	unpadded, isSuperseded bool
+	// unpadded counts the shapes that are still to have programs of their own, as the lowerer could not pad the pattern.
+	unpadded int
+	// isSuperseded is set once there is a wider pattern.
+	isSuperseded bool
 }
 
 // familyOf returns the family of a spec's sample, which it makes or widens if need be, and the sample's sizes in it.

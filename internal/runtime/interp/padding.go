@@ -27,6 +27,8 @@ const (
 	// Shapes get a program of their own after a streak of minStreak launches, with at most maxGap others between each two.
 	minStreak, maxGap = 8, 16
 	maxBuckets        = 1024
+	// A lowerer is asked again after unpaddedShapes, since one of another release refuses all patterns until it is upgraded.
+	unpaddedShapes = 64
 )
 
 // bucket is a hash of the tightest bounds of some sizes.
@@ -111,7 +113,7 @@ func (l *launch) choosePadded(ctx context.Context) (*heldProgram, error) {
 func (s *site) isCurrent(f *fit) bool {
 	s.shapes.mu.Lock()
 	defer s.shapes.mu.Unlock()
-	return !f.family.isSuperseded && !f.family.unpadded
+	return !f.family.isSuperseded && f.family.unpadded == 0
 }
 
 // holdPadded returns the quickest loaded program that admits l.fit, unless compiling would be quicker still. It reports whether any admits it.
@@ -203,7 +205,9 @@ func (s *site) compilePadded(ctx context.Context, spec *graph.Spec, f *fit, room
 	s.shapes.mu.Lock()
 	defer s.shapes.mu.Unlock()
 	if err != nil {
-		kin.unpadded = kin.unpadded || status.CodeOf(err) == status.Unsupported
+		if status.CodeOf(err) == status.Unsupported {
+			kin.unpadded = unpaddedShapes
+		}
 		return nil, err
 	}
 	added := paddedProgram{key: found.Value.key, template: found.Value.template}

@@ -151,8 +151,8 @@ func (l *launch) refit(ctx context.Context) (err error) {
 		if f.family, f.sizes = l.shapes.familyOf(ctx, spec, sample); f.family != nil {
 			l.shapes.mu.Lock()
 			defer l.shapes.mu.Unlock()
-			if f.costs = l.costsOf(sample, f.sizes); f.family.unpadded || !f.isWorthPadding() {
-				f.family = nil
+			if f.costs = l.costsOf(sample, f.sizes); f.family.unpadded > 0 || !f.isWorthPadding() {
+				f.family.unpadded, f.family = max(f.family.unpadded-1, 0), nil
 			}
 		}
 		return nil

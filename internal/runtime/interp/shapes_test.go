@@ -129,6 +129,20 @@ func TestShapesThatDoNotFitInMemoryWhenPaddedRunExactly(t *testing.T) {
 	c.wantCentred(7)
 }
 
+func TestShapesShareProgramsAgainOnceTheLowererPadsThem(t *testing.T) {
+	f := newFixture(t, centring)
+	c := f.load("x -> centred")
+	c.wantCentred(1000)
+	f.onLower = func() error {
+		f.onLower = nil
+		return status.Errorf(status.Unsupported, "the request for a padded program was made of another module")
+	}
+	for n := 999; n > 700; n-- {
+		c.wantCentred(n)
+	}
+	f.wantAtMost(unpaddedShapes + 4)
+}
+
 func TestALoopWhoseTensorGrowsDoesNotCompileAtEachStep(t *testing.T) {
 	f := newFixture(t, `
 x = Placeholder() dtype=int32
