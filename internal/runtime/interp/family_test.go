@@ -67,6 +67,17 @@ func TestProgramsThatWereCompiledAheadServeSmallerBatches(t *testing.T) {
 	f.wantAtMost(ahead)
 }
 
+func TestASlowCompilerIsAskedAheadForOneProgram(t *testing.T) {
+	f := newFixture(t, strided)
+	f.model.Device = slowDevice{f.model.Device}
+	c := f.load("x -> y")
+	c.Anticipate([]graph.PartialShape{c.plan.Feeds[0].Shape}, func() {})
+	c.wantPooled(1, 512, 512)
+	f.settle()
+	c.wantPooled(1, 300, 411)
+	f.wantAtMost(2)
+}
+
 func TestMadeUpShapesKeepWhatTheRealOnesShare(t *testing.T) {
 	spec := func(image, mask tensor.Shape) *graph.Spec {
 		return &graph.Spec{Params: []graph.ArgSpec{{Shape: image}, {Shape: mask}}}

@@ -264,8 +264,14 @@ func TestAFilterGradientSharesProgramsAndKeepsANaNToItsTaps(t *testing.T) {
 x = Placeholder() dtype=float32
 dy = Placeholder() dtype=float32
 sizes = Const() dtype=int32 value=int32[4]{1,2,1,1}
-y = Conv2DBackpropFilter(x, sizes, dy) T=float32 strides=[1,1,1,1] padding="VALID"`)
-	c := f.load("x dy -> y")
+y = Conv2DBackpropFilter(x, sizes, dy) T=float32 strides=[1,1,1,1] padding="VALID"
+one = Const() dtype=int32 value=int32[]{1}
+steps = VarHandleOp() dtype=int32 shared_name="steps"
+start = AssignVariableOp(steps, one) dtype=int32
+count = AssignAddVariableOp(steps, one) dtype=int32
+read = ReadVariableOp(steps) dtype=int32`)
+	f.load("-> ^start").want("")
+	c := f.load("x dy -> y ^count")
 	want := func(n int, last float32) {
 		x, dy := counting(n).View(0, tensor.Shape{1, 1, n, 1}), tensor.FromInts(tensor.Float32, tensor.Shape{1, 1, n - 1, 1}, hlo.Repeat(1, n-1))
 		tensor.Data[float32](x)[n-1] = last
@@ -277,9 +283,10 @@ y = Conv2DBackpropFilter(x, sizes, dy) T=float32 strides=[1,1,1,1] padding="VALI
 	for n := 60; n > 4; n-- {
 		want(n, 7)
 	}
-	f.wantAtMost(3)
+	f.wantAtMost(4)
 	want(30, float32(math.NaN()))
 	want(31, float32(math.Inf(1)))
+	f.load("-> read").want("59") // a call that runs again writes once
 }
 
 func TestADynamicDimensionHasItsSizeUntilItIsRemoved(t *testing.T) {

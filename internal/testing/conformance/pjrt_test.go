@@ -5,6 +5,7 @@ package conformance_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -124,5 +125,39 @@ y = GatherV2(mixed, at, zero) Tparams=float32 Tindices=int32 Taxis=int32`))(t)
 	}
 	if loads := d.loads.Load(); loads > 6 {
 		t.Errorf("200 lengths took %d programs, want at most 6", loads)
+	}
+}
+
+func TestAFilterGradientThatMeetsANaNWritesOnceOnPJRT(t *testing.T) {
+	g := bustest.Must(graph.Parse(`
+x = Placeholder() dtype=float32
+dy = Placeholder() dtype=float32
+sizes = Const() dtype=int32 value=int32[4]{1,2,1,1}
+zeros = Const() dtype=float32 value=float32[1,2,1,1]{0,0}
+w = VarHandleOp() dtype=float32 shared_name="w"
+init = AssignVariableOp(w, zeros) dtype=float32
+gradient = Conv2DBackpropFilter(x, sizes, dy) T=float32 strides=[1,1,1,1] padding="VALID"
+add = AssignAddVariableOp(w, gradient) dtype=float32
+y = ReadVariableOp(w, ^add) dtype=float32`))(t)
+	d := &watchedDevice{Device: newPJRT(t)}
+	session := bustest.Must(conformance.Open(t.Context(), g, nil, conformance.Config{Device: d}))(t)
+	defer session.Close()
+	bustest.Must(bustest.Must(session.Prepare(t.Context(), &conformance.Step{Targets: []string{"init"}}, nil))(t).Run(t.Context(), nil, interp.RunOptions{}))(t)
+	train := bustest.Must(session.Prepare(t.Context(), &conformance.Step{Fetches: []string{"y"}}, map[string]*tensor.Tensor{"dy": nil, "x": nil}))(t)
+	ones := func(n int) *tensor.Tensor {
+		return tensor.FromInts(tensor.Float32, tensor.Shape{1, 1, n, 1}, hlo.Repeat(1, n))
+	}
+	for n, sum := 14, 0.0; n > 8; n-- {
+		x := ones(n)
+		if n == 9 {
+			tensor.Data[float32](x)[n-1] = float32(math.NaN())
+		}
+		got := bustest.Must(train.Run(t.Context(), []*tensor.Tensor{ones(n - 1), x}, interp.RunOptions{}))(t)[0].Float64s()
+		if sum += float64(n - 1); got[0] != sum || math.IsNaN(got[1]) != (n == 9) {
+			t.Errorf("length %d gave %v, want %v first", n, got, sum)
+		}
+	}
+	if loads := d.loads.Load(); loads > 4 {
+		t.Errorf("there were %d programs, want at most 4", loads)
 	}
 }
