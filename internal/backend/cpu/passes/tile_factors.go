@@ -165,6 +165,9 @@ type factors struct {
 
 // fuseProduct returns a product, given how its kernel multiplies a source by packed weights, or nil if there is no kernel.
 func (t *tiler) fuseProduct(f factors, multiply func(source, packed *hlo.Value) *hlo.Value, source, packed *hlo.Value) *hlo.Value {
+	if sums := t.skippingZeros(multiply, source, packed); sums != nil {
+		return sums
+	}
 	sums := t.fuse(func(params []*hlo.Value) *hlo.Value {
 		if f.flips {
 			params = slices.Concat([]*hlo.Value{tile.Flip(params[0])}, params[1:])

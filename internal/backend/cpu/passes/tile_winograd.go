@@ -12,9 +12,17 @@ import (
 // winogradFor returns the form of Winograd's method that is estimated to be fastest, if any beats plain
 // products and its weights have room. It takes that room.
 func (t *tiler) winogradFor(v *hlo.Value) (best tile.Winograd, pays bool) {
-	best, extra, share := t.fastestWinograd(v, t.Steady(v.Operands[1]))
-	t.room -= extra
-	return best, share < 1
+	// Plain products of a ReLU's result skip its zeros, and then take this share of their time.
+	const skipping = 0.75
+	steady, limit := t.Steady(v.Operands[1]), 1.0
+	if steady && t.target.Sifts && v.Shape[v.Rank()-1] >= t.target.Chains*t.target.Lanes && isRectified(v.Operands[0]) {
+		limit = skipping
+	}
+	best, extra, share := t.fastestWinograd(v, steady)
+	if pays = share < limit; pays {
+		t.room -= extra
+	}
+	return best, pays
 }
 
 // winogradBeatsBFloat16 reports whether a product of weights is faster so, in float32, than by plain products at twice the rate.

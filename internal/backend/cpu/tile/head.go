@@ -46,10 +46,10 @@ func HeadPays(cpu target.Target, region *hlo.Block) bool {
 	if p.head.steps.dtype().IsInteger() {
 		return false // the kernel that finds a row's range quantises it while it is at hand
 	}
-	// A head rules slabs out, and threads that share a row's columns each compute that row.
+	// A head rules out slabs and the skipping of zeros, and threads that share a row's columns each compute that row.
 	h := p.head
 	p.head = nil
-	return len(p.slabs(cpu)) == 1 && (h.steps.cost <= cheap || p.arrange(cpu, p.whole()).byRows)
+	return len(p.slabs(cpu)) == 1 && p.sparse(cpu) == nil && (h.steps.cost <= cheap || p.arrange(cpu, p.whole()).byRows)
 }
 
 func (h *head) rowBytes() int { return h.depth * h.steps.size() }

@@ -28,6 +28,8 @@ type product struct {
 	tail               *tail
 	// head is set if the source is not an operand, but is computed on the way.
 	head *head
+	// maySkip is set if the region offers the skipping of zeros.
+	maySkip bool
 	// sourceInCache is set if the stage before has just made the source.
 	sourceInCache bool
 	// looksAhead is set if the worker's words say which weights of the next kernel to fetch.
@@ -55,7 +57,7 @@ func readProduct(cpu target.Target, region *hlo.Block, core *hlo.Value) *product
 	if source == nil {
 		strides = rowMajor(core.Operands[0].Shape)
 	}
-	p, read := &product{kind: kind, flips: flips && source != nil}, readDot
+	p, read := &product{kind: kind, flips: flips && source != nil, maySkip: offersSkipping(region)}, readDot
 	if core.Op == hlo.Convolution {
 		read = readConvolution
 	}

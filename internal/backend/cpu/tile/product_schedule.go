@@ -78,7 +78,7 @@ func (p *product) arrange(cpu target.Target, part slab) *sweep {
 		// A block of the source stays in the second-level cache while the weights stream past it.
 		rowBytes := max(1, p.freshBytes()*part.steps.size()/p.depth.size())
 		s.blocks, s.strips = max(1, p.rows/max(minBlockRows, cpu.L2/2/rowBytes)), p.columnTiles()
-		if p.weightBytes() <= 2*cpu.L2 && p.rows >= ownRows*cpu.Threads {
+		if p.ownsRows(cpu) {
 			s.blocks = basics.RoundUp(s.blocks, cpu.Threads)
 		}
 		stripTiles = p.rowTiles() / s.blocks
@@ -91,6 +91,11 @@ func (p *product) arrange(cpu target.Target, part slab) *sweep {
 	s.perStrip = 1 // for cycles to estimate a whole strip
 	s.perStrip = evenParts(p.batches/s.together*s.blocks*s.strips, basics.CeilDiv(s.cycles(cpu.Lanes), maxCallCycles), stripTiles, cpu.Threads)
 	return s
+}
+
+// ownsRows reports whether threads had better share out the rows than the columns.
+func (p *product) ownsRows(cpu target.Target) bool {
+	return p.weightBytes() <= 2*cpu.L2 && p.rows >= ownRows*cpu.Threads
 }
 
 // evenParts returns into how few parts, from least up to most, each of count things must be cut for threads to have nearly equal shares.
@@ -187,6 +192,13 @@ func (s *sweep) firstWeights(item int) []kernel.Span {
 
 func (p *product) build(c *compiler) *kernel.Kernel {
 	p.looksAhead = p.rows > fewRows
+	if s := p.sparse(c.Target); s != nil {
+		return s.orPlain(c, p.plain(c))
+	}
+	return p.plain(c)
+}
+
+func (p *product) plain(c *compiler) *kernel.Kernel {
 	if k := p.byLines(c); k != nil {
 		return k
 	}

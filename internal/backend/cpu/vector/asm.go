@@ -31,6 +31,8 @@ type ISA struct {
 	ByLane bool
 	// Repeats is set if an Operand may be Repeated.
 	Repeats bool
+	// Sifts is set if its Machine is a Sifter.
+	Sifts bool
 	// Scales is set if lanes of 32 bits have the ops Scale and Fraction.
 	Scales bool
 	// Estimates is set if they have RsqrtEstimate.

@@ -8,11 +8,11 @@ import (
 
 const avx2Lanes = 8
 
-// AVX2 is x86-64 with AVX2, FMA and F16C.
+// AVX2 is x86-64 with AVX2, FMA, BMI1 and F16C.
 var AVX2 = &ISA{
-	Name: "avx2", Lanes: avx2Lanes, Vecs: 16, Chains: 8, PanelVecs: 2, regs: x86Regs, args: rdi,
+	Name: "avx2", Lanes: avx2Lanes, Vecs: 16, Chains: 8, PanelVecs: 2, Sifts: true, regs: x86Regs, args: rdi,
 	// F16C came before AVX2 in every line of processors.
-	Runs: func() bool { return cpu.X86.HasAVX2 && cpu.X86.HasFMA },
+	Runs: func() bool { return cpu.X86.HasAVX2 && cpu.X86.HasFMA && cpu.X86.HasBMI1 },
 	newMachine: func(a *Asm) Machine {
 		m := &avx2{}
 		m.start(a)

@@ -12,9 +12,9 @@ const avx512Lanes = 16
 
 // AVX512 is x86-64 with AVX-512 F, DQ, BW and VL, as in every server processor that has AVX-512 at all.
 var AVX512 = &ISA{
-	Name: "avx512", Lanes: avx512Lanes, Vecs: 32, Chains: 8, PanelVecs: 4, Masks: 3, Repeats: true, Scales: true, Estimates: true, regs: x86Regs, args: rdi,
+	Name: "avx512", Lanes: avx512Lanes, Vecs: 32, Chains: 8, PanelVecs: 4, Masks: 3, Repeats: true, Sifts: true, Scales: true, Estimates: true, regs: x86Regs, args: rdi,
 	Runs: func() bool {
-		return cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL
+		return AVX2.Runs() && cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512VL
 	},
 	newMachine: func(a *Asm) Machine {
 		m := &avx512{}

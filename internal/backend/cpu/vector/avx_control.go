@@ -1,6 +1,8 @@
 package vector
 
 import (
+	"math/bits"
+
 	"github.com/trestle-ml/trestle/internal/backend/cpu/x86"
 )
 
@@ -100,7 +102,9 @@ var x86IntOps = [...]*x86.Op{
 
 func (m *avx) Int(op IntOp, dst Reg, src Integer) {
 	chooses := op == Least || op == Greatest
-	if n, isImm := src.(Imm); isImm && op == Times && n == Imm(int32(n)) {
+	if n, isImm := src.(Imm); isImm && op == Times && n > 0 && n&(n-1) == 0 {
+		op, src = Shl, Imm(bits.TrailingZeros(uint(n)))
+	} else if isImm && op == Times && n == Imm(int32(n)) {
 		m.Emit(x86.IMUL, r(dst), r(dst), x86.Imm(int(n)))
 		return
 	}

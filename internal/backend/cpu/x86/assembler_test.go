@@ -13,7 +13,7 @@ import (
 // A capital may be memory too.
 var shapes = map[*Op]string{
 	MOVSXD: "qD", MOVZXB: "qm", LEA: "qm", PREFETCHT0: "m", PREFETCHT1: "m", PREFETCHW: "m",
-	KMOVW: "km", VMOVSS: "xm mx", VMOVSD: "xm mx", VMOVD: "xD", VMASKMOVPS: "yym",
+	BLSR: "qQ", KMOVW: "km", KMOVWR: "dk", VMOVMSKPS: "dy", VMOVSS: "xm mx", VMOVSD: "xm mx", VMOVD: "xD", VMASKMOVPS: "yym",
 	VBROADCASTSS: "yX", VPBROADCASTB: "xX", VPBROADCASTW: "xX",
 	VPINSRB: "xxmu", VPINSRW: "xxmu", VPEXTRB: "mxu", VPEXTRW: "mxu", VPEXTRD: "Dxu", VEXTRACTF128: "Xyu",
 	VPMOVZXBD: "yX", VPMOVSXBD: "yX", VPMOVZXWD: "yX", VPMOVSXWD: "yX", VCVTPH2PS: "yX", VCVTPS2PH: "Xyu",

@@ -127,6 +127,9 @@ func (a *Assembler) prefixes(f *form, sorted *fields) {
 		high |= sorted.rm.index >> 3 << 1
 	}
 	if !f.vex {
+		if f.prefix == prefixF3 {
+			a.Data(0xf3)
+		}
 		if rex := bit(f.wide)<<3 | high; rex != 0 {
 			a.Data(0x40 | rex)
 		}

@@ -82,6 +82,11 @@ func (f form) escaped() form {
 	return f
 }
 
+func (f form) prefixed(prefix uint8) form {
+	f.prefix = prefix
+	return f
+}
+
 func (f form) widened() form {
 	f.wide = true
 	return f
@@ -110,6 +115,8 @@ var (
 	IMUL       = define("imul", wide("rm", 0xaf, 0).escaped(), wide("rmb", 0x6b, 0), wide("rmi", 0x69, 0))
 	SHL        = define("shl", wide("mu", 0xc1, 4))
 	SHR        = define("shr", wide("mu", 0xc1, 5))
+	TZCNT      = define("tzcnt", wide("rm", 0xbc, 0).escaped().prefixed(prefixF3))
+	BLSR       = define("blsr", vex("vm", noPrefix, escape0F38, 0xf3).extended(1).widened())
 	CMOVL      = define("cmovl", wide("rm", 0x4c, 0).escaped())
 	CMOVG      = define("cmovg", wide("rm", 0x4f, 0).escaped())
 	JMP        = define("jmp", narrow("j", 0xe9, 0))
@@ -131,6 +138,7 @@ var (
 	VMOVSS       = both("vmovss", vex("rm", prefixF3, escape0F, 0x10).sized(4), vex("mr", prefixF3, escape0F, 0x11).sized(4))
 	VMOVSD       = long("vmovsd", vex("rm", prefixF2, escape0F, 0x10).sized(8), vex("mr", prefixF2, escape0F, 0x11).sized(8))
 	VMOVD        = define("vmovd", vex("rm", prefix66, escape0F, 0x6e))
+	VMOVMSKPS    = define("vmovmskps", vex("rm", noPrefix, escape0F, 0x50))
 	VMASKMOVPS   = define("vmaskmovps", vex("rvm", prefix66, escape0F38, 0x2c))
 	VBROADCASTSS = both("vbroadcastss", vex("rm", prefix66, escape0F38, 0x18).sized(4))
 	VPBROADCASTB = both("vpbroadcastb", vex("rm", prefix66, escape0F38, 0x78).sized(1))
@@ -239,6 +247,7 @@ var (
 // Ops that only AVX-512 has.
 var (
 	KMOVW        = define("kmovw", vex("rm", noPrefix, escape0F, 0x90))
+	KMOVWR       = define("kmovw", vex("rm", noPrefix, escape0F, 0x93)) // to a general register
 	VPMOVM2D     = define("vpmovm2d", evex("rm", prefixF3, escape0F38, 0x38))
 	VPMOVM2Q     = define("vpmovm2q", evex("rm", prefixF3, escape0F38, 0x38).widened())
 	VPMOVD2M     = define("vpmovd2m", evex("rm", prefixF3, escape0F38, 0x39))
