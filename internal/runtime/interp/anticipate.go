@@ -105,7 +105,7 @@ func (r *Runner) startAnticipating(ctx context.Context, called extent, feeds []h
 			if (i == 0 || slots.Running() > 0) && !waitUntilIdle(ctx) || ctx.Err() != nil {
 				break
 			}
-			// The model need not take those shapes, and a call will meet any other failure for itself.
+			// The model need not take those shapes, a write may end the run, and a call will meet any other failure for itself.
 			_ = r.dryRun(ctx, &call{Model: r.model, dry: true, ahead: &likely}, r.shrunk(zeros(), called, likely))
 		}
 		return nil

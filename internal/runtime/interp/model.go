@@ -25,7 +25,7 @@ type Model struct {
 	// received holds the stored weights that came by reference, by their keys.
 	received sync.Map
 	// calls lets a call that writes run alone, so that every call sees the state as a whole.
-	calls sync.RWMutex
+	calls stateLock
 	group pool.Group
 
 	mu        sync.Mutex
@@ -49,11 +49,13 @@ func (r *Runtime) NewModel(assets []graph.Asset) *Model {
 }
 
 func newModel(config *Config, assets []graph.Asset, programs *programs) *Model {
-	return &Model{
+	m := &Model{
 		Config: config, assets: assets, programs: programs, remotePlans: cache.Cache[string, remoteRunner]{Limit: maxRemotePlans},
 		variables: map[string]*variable{}, resources: map[string]any{}, pendingTables: map[string]graph.TableState{},
 		pendingGenerators: map[string][3]uint64{},
 	}
+	m.calls.renew()
+	return m
 }
 
 // Close frees the model's programs, and the variables that are on the device. Programs that are running are freed when they end.

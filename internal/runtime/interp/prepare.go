@@ -33,6 +33,11 @@ func (r *Runner) Prepare(ctx context.Context, feeds []*tensor.Tensor) error {
 func (r *Runner) dryRun(ctx context.Context, c *call, feeds []*tensor.Tensor) (err error) {
 	r.model.calls.RLock()
 	defer r.model.calls.RUnlock()
+	if c.ahead != nil { // a writer would wait for the compiler, and every reader for the writer
+		var cancel context.CancelFunc
+		ctx, cancel = r.model.calls.untilWanted(ctx)
+		defer cancel()
+	}
 	defer func() {
 		if _, isReal := errors.AsType[weightsError](err); err != nil && !isReal && ctx.Err() == nil {
 			err = errors.Join(ErrGuess, err)

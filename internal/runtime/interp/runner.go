@@ -6,9 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/trestle-ml/trestle/internal/backend/device"
-	"github.com/trestle-ml/trestle/internal/base/span"
 	"github.com/trestle-ml/trestle/internal/ir/graph"
-	"github.com/trestle-ml/trestle/internal/runtime/slots"
 	"github.com/trestle-ml/trestle/pkg/status"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
@@ -118,16 +116,6 @@ func (r *Runner) Run(ctx context.Context, feeds []*tensor.Tensor, options RunOpt
 		*options.Made = slices.DeleteFunc(c.launched, func(t *tensor.Tensor) bool { return t == nil })
 	}
 	return fetched, nil
-}
-
-// lock gives up the call's slot if it has to wait, as the holder of the lock may need that to finish.
-func lock(ctx context.Context, try func() bool, wait func()) {
-	if !try() {
-		watch := span.Watch(ctx)
-		defer watch.Lap("wait for state")
-		defer slots.Pause(ctx)()
-		wait()
-	}
 }
 
 // CheckFeed returns a caller's tensor in the type that a feed takes, or an error if it does not fit.

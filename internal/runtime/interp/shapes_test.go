@@ -8,11 +8,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/trestle-ml/trestle/internal/backend/device"
 	"github.com/trestle-ml/trestle/internal/compiler/cluster"
+	"github.com/trestle-ml/trestle/internal/compiler/lower"
 	"github.com/trestle-ml/trestle/internal/ir/graph"
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
 	"github.com/trestle-ml/trestle/internal/runtime/slots"
@@ -207,6 +209,55 @@ y = Softmax(x) T=float32`)
 	for n := 20; n > 0; n-- {
 		call(n)
 	}
+}
+
+// stalledPipeline's next lowering after stalls is set tells started, and lasts until it is cancelled.
+type stalledPipeline struct {
+	Pipeline
+	stalls  atomic.Bool
+	started chan struct{}
+}
+
+func (p *stalledPipeline) Lower(ctx context.Context, channel int, key string, spec *graph.Spec) (*lower.Outcome, error) {
+	if p.stalls.CompareAndSwap(true, false) {
+		p.started <- struct{}{}
+		<-ctx.Done()
+		return nil, status.From(ctx.Err())
+	}
+	return p.Pipeline.Lower(ctx, channel, key, spec)
+}
+
+func TestAWriteDoesNotWaitForAProgramThatIsCompiledAhead(t *testing.T) {
+	f := newFixture(t, `
+x = Placeholder() dtype=int32 shape=shape[1,?]
+to = Placeholder() dtype=int32
+w = VarHandleOp() dtype=int32 shared_name="w"
+set = AssignVariableOp(w, to) dtype=int32
+read = ReadVariableOp(w) dtype=int32
+y = Mul(x, read) T=int32`)
+	pipeline := &stalledPipeline{Pipeline: f, started: make(chan struct{}, 1)}
+	f.model.Pipeline = pipeline
+	c, set := f.load("x -> y"), f.load("to -> ^set")
+	set.want("", "[2]")
+	c.want("[2 4 6 8]", "[[1, 2, 3, 4]]")
+	c.Anticipate([]graph.PartialShape{c.plan.Feeds[0].Shape}, func() {})
+	pipeline.stalls.Store(true)
+	c.want("[2 4 6 8]", "[[1, 2, 3, 4]]")
+	<-pipeline.started
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		set.want("", "[3]")
+	}()
+	select {
+	case <-written:
+	case <-time.After(30 * time.Second):
+		f.model.programs.stop()
+		<-written
+		t.Fatal("the write waited for the lowerer")
+	}
+	f.settle()
+	c.want("[3 6 9]", "[[1, 2, 3]]")
 }
 
 func TestSmallerImagesAreCompiledAhead(t *testing.T) {
