@@ -38,25 +38,28 @@ func skippingDot(t *testing.T, cpu target.Target, rows, depth, columns int) (*hl
 
 // Which of the two runs depends on all the rows of a call, so they must not differ in any digit.
 func TestSkippingZerosGivesTheBitsOfPlainTiles(t *testing.T) {
-	random := rand.New(rand.NewPCG(5, 6))
-	for _, size := range [][3]int{{1, 1000, 200}, {16, 64, 128}, {49, 961, 160}, {300, 130, 257}, {130, 9000, 128}} {
-		v, s := skippingDot(t, tested, size[0], size[1], size[2])
-		operands := kerneltest.RandomFor(random, v.Operands)
-		for i, x := range tensor.Data[float32](operands[0]) {
-			tensor.Data[float32](operands[0])[i] = max(x, 0)
-		}
-		g := NewGenerator(tested)
-		c := &compiler{Target: tested, library: &g.Library}
-		kernels := []*kernel.Kernel{s.build(c), s.plain(c)}
-		if err := g.Seal(); err != nil || c.err != nil {
-			t.Fatal(err, c.err)
-		}
-		skipping, plain := kerneltest.Run(t, kernels[0], v, operands)[0], kerneltest.Run(t, kernels[1], v, operands)[0]
-		if !bytes.Equal(skipping.Bytes(), plain.Bytes()) {
-			t.Errorf("%v: %v", size, kerneltest.Compare(skipping, plain, 0))
-		}
-		if err := g.Close(); err != nil {
-			t.Error(err)
+	random, cpu := rand.New(rand.NewPCG(5, 6)), tested
+	// The first cache decides how long a block is.
+	for _, cpu.L1 = range []int{32 << 10, 48 << 10} {
+		for _, size := range [][3]int{{1, 1000, 250}, {16, 64, 128}, {49, 961, 160}, {300, 130, 257}, {130, 9000, 128}} {
+			v, s := skippingDot(t, cpu, size[0], size[1], size[2])
+			operands := kerneltest.RandomFor(random, v.Operands)
+			for i, x := range tensor.Data[float32](operands[0]) {
+				tensor.Data[float32](operands[0])[i] = max(x, 0)
+			}
+			g := NewGenerator(cpu)
+			c := &compiler{Target: cpu, library: &g.Library}
+			kernels := []*kernel.Kernel{s.build(c), s.plain(c)}
+			if err := g.Seal(); err != nil || c.err != nil {
+				t.Fatal(err, c.err)
+			}
+			skipping, plain := kerneltest.Run(t, kernels[0], v, operands)[0], kerneltest.Run(t, kernels[1], v, operands)[0]
+			if !bytes.Equal(skipping.Bytes(), plain.Bytes()) {
+				t.Errorf("%v with a cache of %d: %v", size, cpu.L1, kerneltest.Compare(skipping, plain, 0))
+			}
+			if err := g.Close(); err != nil {
+				t.Error(err)
+			}
 		}
 	}
 }
