@@ -11,7 +11,7 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// The commonest call and result, those with only numeric tensors, are written and read here without
+// The commonest call and result, those with only numeric tensors or an outline of them, are written and read here without
 // reflection, and their tensors stay where they lie in the message. This is only a short cut: whatever it
 // declines, errors included, goes to the general codec, and tests hold the two to the same answers.
 
@@ -20,23 +20,23 @@ func (b *Body) encodeDirect(message Message) (ok bool) {
 	out := b.rest
 	switch m := message.(type) {
 	case *Call:
-		if len(m.Fetches)+len(m.Targets)+len(m.Grad)+len(m.Wrt)+len(m.ByReference) > 0 || m.Profile || m.Snapshot || !isCount(m.Version) {
+		if len(m.Fetches)+len(m.Targets)+len(m.Grad)+len(m.Wrt) > 0 || m.Profile || m.Snapshot || !isCount(m.Version) {
 			return false
 		}
 		out = appendCount(appendText(append(out, msgpcode.FixedMapLow|5), "format"), m.Format)
 		out = appendText(appendText(out, "id"), m.ID)
 		out = appendCount(appendText(out, "version"), m.Version)
 		out = appendText(appendText(out, "signature"), m.Signature)
-		return b.endWith(appendText(out, "inputs"), m.Inputs)
+		return b.endWith(out, "inputs", m.Inputs, m.ByReference)
 	case *Result:
-		if m.Error != nil || len(m.Profile)+len(m.ByReference) > 0 || m.Resumed != nil || m.Snapshot != nil || !isCount(m.Version) {
+		if m.Error != nil || len(m.Profile) > 0 || m.Resumed != nil || m.Snapshot != nil || !isCount(m.Version) {
 			return false
 		}
 		out = appendCount(appendText(append(out, msgpcode.FixedMapLow|5), "format"), m.Format)
 		out = appendCount(appendText(out, "version"), m.Version)
 		out = appendText(appendText(out, "trace_id"), m.TraceID)
 		out = appendText(appendText(out, "kernels"), m.Kernels)
-		return b.endWith(appendText(out, "outputs"), m.Outputs)
+		return b.endWith(out, "outputs", m.Outputs, m.ByReference)
 	}
 	return false
 }
@@ -57,9 +57,22 @@ func appendText(out []byte, text string) []byte {
 	return append(appendHead(out, len(text), msgpcode.FixedStrLow, 32, msgpcode.Str32), text...)
 }
 
-// endWith makes the body of a message's start and its tensors.
-func (b *Body) endWith(out []byte, tensors Tensors) (ok bool) {
-	out = appendHead(out, len(tensors), msgpcode.FixedMapLow, 16, msgpcode.Map32)
+func appendMap(out []byte, key string, entries int) []byte {
+	return appendHead(appendText(out, key), entries, msgpcode.FixedMapLow, 16, msgpcode.Map32)
+}
+
+const outlineKey = "by_reference"
+
+// endWith makes the body of a message's start, and either its tensors under a key or their outline.
+func (b *Body) endWith(out []byte, key string, tensors Tensors, outline map[string]string) (ok bool) {
+	if len(outline) > 0 {
+		b.rest = appendMap(out, outlineKey, len(outline))
+		for name, shape := range outline {
+			b.rest = appendText(appendText(b.rest, name), shape)
+		}
+		return len(tensors) == 0
+	}
+	out = appendMap(out, key, len(tensors))
 	for name, t := range tensors {
 		if t == nil || t.DType().Size() == 0 || t.Len() == 0 || !isCount(len(t.Bytes())) {
 			return false
@@ -127,20 +140,36 @@ func decodeDirect(data []byte, message Message) (ok bool) {
 		call.Format = c.expect(c.entries() == 5).key("format").count()
 		call.ID = string(c.key("id").text())
 		call.Version, call.Signature = c.key("version").count(), string(c.key("signature").text())
-		if call.Inputs = c.key("inputs").lastTensors(); !c.failed {
+		if call.Inputs, call.ByReference = c.end("inputs"); !c.failed {
 			*m = call
 		}
 	case *Result:
 		var result Result
 		result.Format = c.expect(c.entries() == 5).key("format").count()
 		result.Version, result.TraceID, result.Kernels = c.key("version").count(), string(c.key("trace_id").text()), string(c.key("kernels").text())
-		if result.Outputs = c.key("outputs").lastTensors(); !c.failed {
+		if result.Outputs, result.ByReference = c.end("outputs"); !c.failed {
 			*m = result
 		}
 	default:
 		return false
 	}
 	return !c.failed
+}
+
+// end reads what endWith writes.
+func (c *cursor) end(key string) (Tensors, map[string]string) {
+	if found := c.text(); string(found) != outlineKey {
+		return c.expect(string(found) == key).lastTensors(), nil
+	}
+	// An entry takes far more memory than its bytes, and only the general codec bounds that.
+	const longest = 1 << 10
+	outline, n := map[string]string{}, c.entries()
+	for c.expect(n <= longest); n > 0 && !c.failed; n-- {
+		name := string(c.text())
+		outline[name] = string(c.text())
+	}
+	c.expect(c.at == len(c.data))
+	return nil, outline
 }
 
 // lying is a tensor whose elements are still in the message.

@@ -13,7 +13,8 @@ func FuzzDecode(f *testing.F) {
 	tensors := Tensors{"x": tensor.Vector[float32](1, 2), "s": tensor.Vector("a", "")}
 	call := &Call{Inputs: tensors, Signature: "s", Fetches: []string{"y:0"}, Version: 2}
 	for _, message := range []Message{
-		call, &Call{Inputs: tensors}, &Result{Outputs: tensors}, &HostResult{Retvals: []*tensor.Tensor{tensor.Scalar(true)}},
+		call, &Call{Inputs: tensors}, &Result{Outputs: tensors}, &Call{ByReference: map[string]string{"x": "float32[2]"}},
+		&HostResult{Retvals: []*tensor.Tensor{tensor.Scalar(true)}},
 		&Submission{Model: "m", Files: []File{{Path: "p", Data: []byte{1}}}, Call: call}, &Reply{Error: status.Invalidf("no")},
 	} {
 		for _, encoding := range []Encoding{Msgpack, JSON} {

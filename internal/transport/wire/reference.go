@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/trestle-ml/trestle/internal/base/buffers"
@@ -37,7 +36,7 @@ func (t Tensors) shapes() map[string]string {
 		if one == nil || one.DType().IsObject() || tensor.CheckSize(one.DType(), one.Shape()) != nil {
 			return nil
 		}
-		shapes[name] = fmt.Sprintf("%v%v", one.DType(), one.Shape())
+		shapes[name] = one.DType().String() + one.Shape().String()
 	}
 	return shapes
 }

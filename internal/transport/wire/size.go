@@ -21,7 +21,7 @@ func DecodedBytes(data []byte) int {
 	if EncodingOf(data) == JSON {
 		return 2*len(data) + jsonValueBytes*bytes.Count(data, []byte{','})
 	}
-	if data[0] == msgpcode.FixedMapLow|5 && bytes.HasPrefix(data[1:], []byte("\xa6format")) { // as appendDirect writes
+	if data[0] == msgpcode.FixedMapLow|5 && bytes.HasPrefix(data[1:], []byte("\xa6format")) { // as encodeDirect writes
 		return len(data)
 	}
 	// A shorter list than those with a length of 32 bits costs little.
