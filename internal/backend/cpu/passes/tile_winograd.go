@@ -14,8 +14,8 @@ import (
 func (t *tiler) winogradFor(v *hlo.Value) (best tile.Winograd, pays bool) {
 	// Plain products of a ReLU's result skip its zeros, and then take this share of their time.
 	const skipping = 0.75
-	steady, limit := t.Steady(v.Operands[1]), 1.0
-	if steady && t.target.Sifts && v.Shape[v.Rank()-1] >= t.target.Chains*t.target.Lanes && isRectified(v.Operands[0]) {
+	x, steady, last, limit := v.Operands[0], t.Steady(v.Operands[1]), v.Rank()-1, 1.0
+	if steady && isRectified(x) && tile.SkippingSuits(t.target, tile.WinogradTaps*x.Shape[last], v.Shape[last]) {
 		limit = skipping
 	}
 	best, extra, share := t.fastestWinograd(v, steady)

@@ -44,31 +44,50 @@ func SkipsZeros(cpu target.Target, region *hlo.Block) bool {
 	return ok && p.sparse(cpu) != nil
 }
 
+// SkippingSuits reports whether a large product gains from skipping the zeros after a ReLU, given how many steps of its depth lie side by side.
+func SkippingSuits(cpu target.Target, run, columns int) bool {
+	width := PanelWidth(cpu, columns)
+	p := &product{depth: layout{{run, 1}}, columns: columns, panels: basics.CeilDiv(columns, width), panelWidth: width}
+	return p.sparseTiles(cpu) != nil
+}
+
 // sparse returns the form of a product that skips zeros, or nil if it has none that pays.
 func (p *product) sparse(cpu target.Target) *sparse {
 	const (
-		// A block has at most a step for each bit of a register.
-		longestBlock = 64
 		// Fewer rows than fewestRows only wait for the weights, and need nearly all of them, unless there is just one.
 		fewestRows = 16
 		// Fewer multiply-adds than leastWork do not pay for a look at the source.
-		leastWork     = 4096
-		usualNonzeros = 0.55
+		leastWork = 4096
 	)
-	last := len(p.depth) - 1
-	if !p.maySkip || !cpu.Sifts || p.kind != vector.Floats || p.head != nil || p.batches > 1 ||
-		last < 0 || p.depth[last].stride != 1 || p.depth[last].size < sampleLength ||
+	if !p.maySkip || p.kind != vector.Floats || p.head != nil || p.batches > 1 || len(p.depth) == 0 || p.depth[len(p.depth)-1].stride != 1 ||
 		p.panelWidth != PanelWidth(cpu, p.columns) || !p.tail.fits(p.panelWidth, cpu.Lanes) ||
 		p.rows > 1 && p.rows < fewestRows || p.rows*p.weightBytes()/floatSize/cpu.Lanes < leastWork {
 		return nil
 	}
-	s := &sparse{product: p, group: min(p.panels*p.panelWidth, basics.RoundUp(cpu.Chains*cpu.Lanes, p.panelWidth))}
+	s := p.sparseTiles(cpu)
+	if s != nil {
+		s.parts = s.countParts(cpu)
+	}
+	return s
+}
+
+// sparseTiles shapes the tiles and blocks from the columns and the depth alone, or returns nil if they would not pay.
+func (p *product) sparseTiles(cpu target.Target) *sparse {
+	const (
+		// A block has at most a step for each bit of a register.
+		longestBlock  = 64
+		usualNonzeros = 0.55
+	)
+	s := &sparse{product: p}
+	if !cpu.Sifts || s.run() < sampleLength {
+		return nil
+	}
+	s.group = min(p.panels*p.panelWidth, basics.RoundUp(cpu.Chains*cpu.Lanes, p.panelWidth))
 	longest := min(longestBlock, max(1, cpu.L1*2/3/(s.group*floatSize)/cpu.Lanes)*cpu.Lanes)
 	s.block = basics.RoundUp(basics.CeilDiv(s.run(), basics.CeilDiv(s.run(), longest)), cpu.Lanes)
 	if s.mostNonzeros = s.breakEven(cpu); s.mostNonzeros < usualNonzeros {
 		return nil
 	}
-	s.parts = s.countParts(cpu)
 	return s
 }
 

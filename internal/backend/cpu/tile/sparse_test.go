@@ -64,6 +64,14 @@ func TestSkippingZerosGivesTheBitsOfPlainTiles(t *testing.T) {
 	}
 }
 
+func TestOnlyWidthsThatFillTheirTilesSuitSkipping(t *testing.T) {
+	for columns, want := range map[int]bool{24: false, 128: true, 192: false, 256: true, 1000: true} {
+		if got := SkippingSuits(target.AVX512, 768, columns); got != want {
+			t.Errorf("%d columns suit skipping: %v", columns, got)
+		}
+	}
+}
+
 func TestSamplesTellHowDenseASourceIs(t *testing.T) {
 	const rows, depth = 50, 1000
 	_, s := skippingDot(t, tested, rows, depth, 256)
