@@ -84,7 +84,7 @@ func (t Target) pipeline(choice precision.Choice) []Pass {
 		{Name: "restore-dilations", Run: restoreDilations},
 	}, t.Early, []Pass{
 		{Name: "simplify", Run: Simplify},
-		{Name: "hoist-strides", Run: hoistStrides},
+		{Name: "hoist-slices", Run: hoistSlices},
 		{Name: "trim-loops", Run: trimLoops, Loops: true},
 		{Name: "simplify-bodies", Run: Simplify, Loops: true},
 		{Name: "unroll-layers", Run: unrollLayers, Loops: true},

@@ -1,0 +1,140 @@
+package passes
+
+import (
+	"slices"
+
+	"github.com/trestle-ml/trestle/internal/base/basics"
+	"github.com/trestle-ml/trestle/internal/ir/hlo"
+	"github.com/trestle-ml/trestle/pkg/tensor"
+)
+
+// cut picks evenly spaced indices along a dimension. The zero value picks all.
+//
+// A reshape may have merged the dimension with its neighbours. So it is read as [any, size, below], and the cut is of the middle one.
+type cut struct {
+	size, below int
+	// stride may be 0 if count is 1.
+	start, count, stride int
+	// at, if set, is the start at run time, which is clamped as in a DynamicSlice.
+	at *hlo.Value
+}
+
+// cutOf returns the cut of a dimension that no reshape has merged.
+func cutOf(size, start, count, stride int) cut {
+	if count == size {
+		return cut{}
+	}
+	return cut{size: size, below: 1, start: start, count: count, stride: stride}
+}
+
+func (c cut) isWhole() bool { return c.count == 0 }
+
+func (c cut) last() int { return c.start + (c.count-1)*c.stride }
+
+// spelledOut returns a cut of a dimension by its own, constant indices. If c is not of that kind, it is widened to all of them.
+func (c cut) spelledOut(size int) cut {
+	if c.size != size || c.at != nil {
+		c = cut{size: size, below: 1, count: size, stride: 1}
+	}
+	if c.count == 1 {
+		c.stride = 0
+	}
+	return c
+}
+
+// covering returns the least cut that picks all that either does. Its stride divides both of theirs.
+func (c cut) covering(other cut) cut {
+	if c == other {
+		return c
+	}
+	if c.size != other.size || c.below != other.below || c.at != nil || other.at != nil {
+		return cut{}
+	}
+	first, last := min(c.start, other.start), max(c.last(), other.last())
+	c.stride = gcd(gcd(c.stride, other.stride), max(c.start, other.start)-first)
+	c.start, c.count = first, (last-first)/max(1, c.stride)+1
+	return c
+}
+
+func gcd(a, b int) int {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
+// within returns c as a cut of what is left by one that covers it.
+func (c cut) within(held cut) cut {
+	if c == held {
+		return cut{}
+	}
+	if step := max(1, held.stride); !held.isWhole() {
+		c.size, c.start, c.stride = held.count, (c.start-held.start)/step, c.stride/step
+	}
+	return c
+}
+
+// apply cuts one dimension of x.
+func (c cut) apply(x *hlo.Value, dim int) *hlo.Value {
+	if c.isWhole() {
+		return x
+	}
+	shape := x.Shape.Clone()
+	if shape[dim] = shape[dim] / c.size * c.count; x.Shape[dim] != c.size {
+		x, dim = x.Reshape(slices.Replace(x.Shape.Clone(), dim, dim+1, x.Shape[dim]/c.size/c.below, c.size, c.below)...), dim+1
+	}
+	if c.at != nil {
+		starts, sizes := slices.Repeat([]*hlo.Value{x.Builder().Int(c.at.DType, 0)}, x.Rank()), x.Shape.Clone()
+		starts[dim], sizes[dim] = c.at, c.count
+		return x.DynamicSlice(starts, sizes).Reshape(shape...)
+	}
+	starts, limits, strides := make([]int, x.Rank()), x.Shape.Clone(), hlo.Repeat(1, x.Rank())
+	starts[dim], limits[dim], strides[dim] = c.start, c.last()+1, max(1, c.stride)
+	return x.Slice(starts, limits, strides).Reshape(shape...)
+}
+
+// reshaped returns the cut of another shape that picks the same elements, and its dimension. That is -1 if it would lie in several.
+func (c cut) reshaped(from tensor.Shape, dim int, to tensor.Shape) (cut, int) {
+	inner := c.below * from[dim+1:].Size()
+	for dim, size := range to {
+		if after := to[dim+1:].Size(); inner%after == 0 && size*after%(inner*c.size) == 0 {
+			c.below = inner / after
+			return c, dim
+		}
+	}
+	return c, -1
+}
+
+// part has a cut for each dimension of a value. If it is nil, it is the whole value.
+type part []cut
+
+func (p part) along(dim int) cut {
+	if p == nil {
+		return cut{}
+	}
+	return p[dim]
+}
+
+func (p part) isWhole() bool { return basics.Every(p, cut.isWhole) }
+
+func (p part) covering(other part) part {
+	if p == nil || other == nil {
+		return nil
+	}
+	both := make(part, len(p))
+	for dim, c := range p {
+		both[dim] = c.covering(other[dim])
+	}
+	return both
+}
+
+// shape returns what is left of a shape.
+func (p part) shape(whole tensor.Shape) tensor.Shape {
+	shape := whole.Clone()
+	for dim, c := range p {
+		if !c.isWhole() {
+			shape[dim] = shape[dim] / c.size * c.count
+		}
+	}
+	return shape
+}
