@@ -39,7 +39,7 @@ func hoistSlices(p *hlo.Program) error {
 // skipsElements reports whether all of v may read only a part of its operand.
 func skipsElements(v *hlo.Value) bool {
 	if v.Window == nil {
-		return v.Op == hlo.Slice || v.Op == hlo.DynamicSlice
+		return isSlice(v)
 	}
 	return !slices.EqualFunc(v.Window.Strides, v.Window.Sizes, func(stride, size int) bool { return stride <= size })
 }
@@ -131,7 +131,7 @@ func (s *slicer) build(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
 	for i, x := range v.Operands {
 		twin.Operands[i] = s.take(r, x, step.reads[i])
 	}
-	if step.built = twin.Operands[0]; v.Op != hlo.Slice && v.Op != hlo.DynamicSlice {
+	if step.built = twin.Operands[0]; !isSlice(v) {
 		step.built = r.Emit(twin)
 	}
 	return step.built

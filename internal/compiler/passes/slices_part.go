@@ -15,7 +15,7 @@ type cut struct {
 	size, below int
 	// stride may be 0 if count is 1.
 	start, count, stride int
-	// at, if set, is the start at run time, which is clamped as in a DynamicSlice.
+	// at, if set, holds the start at run time, which is clamped as in a DynamicSlice.
 	at *hlo.Value
 }
 
@@ -85,7 +85,7 @@ func (c cut) apply(x *hlo.Value, dim int) *hlo.Value {
 	}
 	if c.at != nil {
 		starts, sizes := slices.Repeat([]*hlo.Value{x.Builder().Int(c.at.DType, 0)}, x.Rank()), x.Shape.Clone()
-		starts[dim], sizes[dim] = c.at, c.count
+		starts[dim], sizes[dim] = c.at.Reshape(), c.count
 		return x.DynamicSlice(starts, sizes).Reshape(shape...)
 	}
 	starts, limits, strides := make([]int, x.Rank()), x.Shape.Clone(), hlo.Repeat(1, x.Rank())

@@ -7,6 +7,19 @@ import (
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
 )
 
+// isSlice reports whether v is just a cut of its operand. A Gather of one index is, and is how a padded program takes the last token.
+func isSlice(v *hlo.Value) bool {
+	return v.Op == hlo.Slice || v.Op == hlo.DynamicSlice || v.Op == hlo.Gather && v.Operands[1].Size() == 1
+}
+
+// startOf returns where a DynamicSlice or such a Gather starts along a dimension.
+func startOf(v *hlo.Value, dim int) *hlo.Value {
+	if v.Op == hlo.Gather {
+		return v.Operands[1]
+	}
+	return v.Operands[1+dim]
+}
+
 // canBeCut reports whether there is a rule for computing a part of v.
 func canBeCut(v *hlo.Value) bool {
 	switch v.Op {
@@ -39,9 +52,9 @@ func (s *slicer) readsOf(v *hlo.Value, made part) []part {
 			c = c.spelledOut(v.Shape[dim])
 			made[dim] = cutOf(c.size, c.start, c.count, c.stride)
 			read(0, dim, w.reads(c, x.Shape[dim]))
-		case v.Op == hlo.DynamicSlice && v.Shape[dim] < x.Shape[dim]:
+		case isSlice(v) && v.Shape[dim] < x.Shape[dim]:
 			made[dim] = cut{}
-			read(0, dim, cut{size: x.Shape[dim], below: 1, count: v.Shape[dim], at: v.Operands[1+dim]})
+			read(0, dim, cut{size: x.Shape[dim], below: 1, count: v.Shape[dim], at: startOf(v, dim)})
 		case c.isWhole():
 		case v.Op == hlo.Reshape:
 			if c, to := c.reshaped(v.Shape, dim, x.Shape); to >= 0 && reads[0].along(to).isWhole() {

@@ -39,7 +39,10 @@ func slicedLayers(m *hlotest.Maker) (*hlo.Module, error) {
 		}
 	}
 	axis, results := m.Random.IntN(x.Rank()), make([]*hlo.Value, 1+m.Random.IntN(2))
-	if m.Random.IntN(3) == 0 {
+	switch m.Random.IntN(6) {
+	case 0:
+		return m.Finish(x.Take(m.Parameter(hlo.Type{DType: tensor.Int64}), axis, 0))
+	case 1, 2:
 		starts, sizes := make([]*hlo.Value, x.Rank()), x.Shape.Clone()
 		for i := range starts {
 			starts[i] = m.Parameter(hlo.Type{DType: tensor.Int32})
