@@ -84,7 +84,6 @@ func (t Target) pipeline(choice precision.Choice) []Pass {
 		{Name: "restore-dilations", Run: restoreDilations},
 	}, t.Early, []Pass{
 		{Name: "simplify", Run: Simplify},
-		{Name: "hoist-slices", Run: hoistSlices},
 		{Name: "trim-loops", Run: trimLoops, Loops: true},
 		{Name: "simplify-bodies", Run: Simplify, Loops: true},
 		{Name: "unroll-layers", Run: unrollLayers, Loops: true},
@@ -94,6 +93,7 @@ func (t Target) pipeline(choice precision.Choice) []Pass {
 		{Name: "batch-loop-products", Run: batchLoopProducts, Loops: true},
 		{Name: "hoist-products", Run: HoistInvariants, Loops: true},
 		{Name: "simplify-loops", Run: Simplify, Loops: true},
+		{Name: "hoist-slices", Run: hoistSlices},
 		{Name: "unstack-invariants", Run: unstackInvariants, Loops: true},
 	}, t.Late, []Pass{
 		{Name: "prepare", Run: schedule.Prepare, Required: true},

@@ -17,6 +17,8 @@ func TestPassesFollowThoseThatTheyNeed(t *testing.T) {
 		{Before: "trim-loops", After: "read-before-update", Why: "it takes equal counters to be one value"},
 		{Before: "hoist-invariants", After: "batch-loop-products", Why: "it takes what lies outside a loop to be what does not change"},
 		{Before: "batch-loop-products", After: "hoist-products", Why: "it leaves the whole product inside the loop"},
+		{Before: "hoist-invariants", After: "hoist-slices", Why: "a product that is made once before a loop would be made row by row inside it"},
+		{Before: "hoist-products", After: "hoist-slices", Why: "it would undo the batching of a product that is still inside its loop"},
 		{Before: "simplify-loops", After: "unstack-invariants", Why: "a stack's count is a plain counter only once its checks are settled"},
 	})
 }

@@ -22,7 +22,8 @@ func hoistSlices(p *hlo.Program) error {
 	}); err != nil {
 		return err
 	}
-	if rewrite.EachOpenBlock(p.Module.Main, s.plan); !s.saves {
+	rewrite.EachOpenBlock(p.Module.Main, s.plan)
+	if !s.saves {
 		return nil
 	}
 	if err := rewrite.Apply(p.Module, func(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
@@ -112,12 +113,10 @@ func (s *slicer) take(r *rewrite.Rewriter, x *hlo.Value, p part) *hlo.Value {
 	if held != nil {
 		x = s.build(r, x)
 	}
-	for dim, c := range p {
-		x = c.within(held.along(dim)).apply(x, dim)
-	}
-	return x
+	return p.within(held).apply(x)
 }
 
+// build returns the part of v that was planned, which it makes once.
 func (s *slicer) build(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
 	step := s.steps[v]
 	if step.built != nil {
@@ -131,7 +130,9 @@ func (s *slicer) build(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
 	for i, x := range v.Operands {
 		twin.Operands[i] = s.take(r, x, step.reads[i])
 	}
-	if step.built = twin.Operands[0]; !isSlice(v) {
+	if isSlice(v) { // taking its operand's part has done its work
+		step.built = twin.Operands[0]
+	} else {
 		step.built = r.Emit(twin)
 	}
 	return step.built
@@ -151,11 +152,13 @@ func windowOver(v *hlo.Value, made, held, reads part) (*hlo.Window, part) {
 		}
 		places, have := made[dim].spelledOut(v.Shape[dim]), held.along(dim).spelledOut(v.Operands[0].Shape[dim])
 		first, last := w.span(places)
+		// From here on, distances count the elements that are held. Negative padding is elements that no window sees.
 		axis, step := windowAxis(v, dim), max(1, have.stride)
 		stride, low, high := max(1, places.stride*w.stride/step), (have.start-first)/step, (last-have.last())/step
 		if -stride < high { // what is too short for one more window may stay
 			high = max(high, 0)
 		}
+		// A slice takes the place of negative padding, unless it would leave nothing.
 		if before, after := max(-low, 0), max(-high, 0); before+after < have.count {
 			have.start, have.count, low, high = have.start+before*step, have.count-before-after, low+before, high+after
 		}

@@ -31,6 +31,14 @@ func (c cut) isWhole() bool { return c.count == 0 }
 
 func (c cut) last() int { return c.start + (c.count-1)*c.stride }
 
+// left returns the length that c leaves of a dimension.
+func (c cut) left(length int) int {
+	if c.isWhole() {
+		return length
+	}
+	return length / c.size * c.count
+}
+
 // spelledOut returns a cut of a dimension by its own, constant indices. If c is not of that kind, it is widened to all of them.
 func (c cut) spelledOut(size int) cut {
 	if c.size != size || c.at != nil {
@@ -80,7 +88,8 @@ func (c cut) apply(x *hlo.Value, dim int) *hlo.Value {
 		return x
 	}
 	shape := x.Shape.Clone()
-	if shape[dim] = shape[dim] / c.size * c.count; x.Shape[dim] != c.size {
+	shape[dim] = c.left(shape[dim])
+	if x.Shape[dim] != c.size {
 		x, dim = x.Reshape(slices.Replace(x.Shape.Clone(), dim, dim+1, x.Shape[dim]/c.size/c.below, c.size, c.below)...), dim+1
 	}
 	if c.at != nil {
@@ -128,13 +137,32 @@ func (p part) covering(other part) part {
 	return both
 }
 
+// within returns p as a part of what is left by one that covers it.
+func (p part) within(held part) part {
+	inner := make(part, len(p))
+	for dim, c := range p {
+		inner[dim] = c.within(held.along(dim))
+	}
+	return inner
+}
+
+// apply cuts x. Starts at run time go first, since a constant cut of a whole table would be a copy of it.
+func (p part) apply(x *hlo.Value) *hlo.Value {
+	for _, atRunTime := range []bool{true, false} {
+		for dim, c := range p {
+			if (c.at != nil) == atRunTime {
+				x = c.apply(x, dim)
+			}
+		}
+	}
+	return x
+}
+
 // shape returns what is left of a shape.
 func (p part) shape(whole tensor.Shape) tensor.Shape {
 	shape := whole.Clone()
 	for dim, c := range p {
-		if !c.isWhole() {
-			shape[dim] = shape[dim] / c.size * c.count
-		}
+		shape[dim] = c.left(shape[dim])
 	}
 	return shape
 }

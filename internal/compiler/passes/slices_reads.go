@@ -33,7 +33,20 @@ func canBeCut(v *hlo.Value) bool {
 			return false
 		}
 	}
-	return v.Size() > 0 && basics.Every(v.Operands, func(x *hlo.Value) bool { return x.Size() > 0 })
+	return v.Size() > 0 && basics.Every(v.Operands, func(x *hlo.Value) bool { return x.Size() > 0 }) && reach(v) <= hlo.MaxExtent
+}
+
+// reach bounds the strides and paddings that a part of v can need. It is the longest dimension that v reads, with all its window's padding.
+func reach(v *hlo.Value) (length int) {
+	for _, size := range v.Operands[0].Shape {
+		length = max(length, size)
+	}
+	if v.Window != nil {
+		for _, padding := range slices.Concat(v.Window.Low, v.Window.High) {
+			length += max(padding, -padding)
+		}
+	}
+	return length
 }
 
 // readsOf returns what a part of v reads of each operand. It widens the part where v cannot compute so little.
@@ -64,9 +77,8 @@ func (s *slicer) readsOf(v *hlo.Value, made part) []part {
 			}
 		default:
 			sources, follows := sourcesOf(v, dim)
-			// A part of some weights would be one more copy of them, or would be packed in each call.
 			for operand := range sources {
-				follows = follows && (!v.IsProduct() || !s.steady[v.Operands[operand]])
+				follows = follows && !s.needsWhole(v, operand)
 			}
 			if !follows {
 				made[dim] = cut{}
@@ -78,6 +90,17 @@ func (s *slicer) readsOf(v *hlo.Value, made part) []part {
 		}
 	}
 	return reads
+}
+
+// needsWhole reports whether copying a part of an operand would cost more than it saves v.
+func (s *slicer) needsWhole(v *hlo.Value, operand int) bool {
+	x := v.Operands[operand]
+	if v.Op == hlo.Gather && !isSlice(v) {
+		// Most rows of a large table are not read at all.
+		return x.Size() > v.Size()
+	}
+	// A part of some weights would be one more copy of them, or would be packed in each call.
+	return v.IsProduct() && s.steady[x]
 }
 
 // sourcesOf returns the dimension, of each operand that has one, whose index is that of a dimension of v.
@@ -101,7 +124,8 @@ func sourcesOf(v *hlo.Value, dim int) (sources map[int]int, follows bool) {
 		}
 		return nil, true
 	case hlo.Gather:
-		return []map[int]int{{0: 0, 1: 0}, {0: 1}, {1: 1}, {0: 3}}[dim], true
+		const table, indices = 0, 1
+		return []map[int]int{{table: 0, indices: 0}, {table: 1}, {indices: 1}, {table: 3}}[dim], true
 	case hlo.DotGeneral:
 		return dotSources(v, dim), true
 	}
@@ -155,7 +179,10 @@ func (w sliding) span(places cut) (first, last int) {
 // reads returns what the windows at some places read of an operand's dimension. If they see only padding, it is all.
 func (w sliding) reads(places cut, size int) cut {
 	first, last := w.span(places)
-	stride := gcd(places.stride*w.stride, min(w.size-1, 1)*w.dilation)
+	stride := places.stride * w.stride
+	if w.size > 1 {
+		stride = gcd(stride, w.dilation)
+	}
 	step := max(1, stride)
 	first, last = first+basics.RoundUp(max(0, -first), step), min(last, size-1)
 	if first > last {

@@ -9,11 +9,11 @@ import (
 
 // Shape rules of the primitives that move elements and compute nothing.
 
-// maxExtent bounds paddings, strides and dilations, so that arithmetic on them cannot overflow.
-const maxExtent = 1 << 31
+// MaxExtent bounds paddings, strides and dilations, so that arithmetic on them cannot overflow.
+const MaxExtent = 1 << 31
 
 func withinExtent(lowest int, lists ...[]int) bool {
-	return !slices.ContainsFunc(slices.Concat(lists...), func(n int) bool { return n < lowest || n > maxExtent })
+	return !slices.ContainsFunc(slices.Concat(lists...), func(n int) bool { return n < lowest || n > MaxExtent })
 }
 
 func haveLength(length int, lists ...[]int) bool {
@@ -83,7 +83,7 @@ func inferPad(v *Value) (Type, error) {
 		return Type{}, fmt.Errorf("want a scalar of the same type to pad with")
 	}
 	shape := x.Shape.Clone()
-	ok := haveLength(x.Rank(), v.Low, v.High, v.Interior) && withinExtent(-maxExtent, v.Low, v.High) && withinExtent(0, v.Interior)
+	ok := haveLength(x.Rank(), v.Low, v.High, v.Interior) && withinExtent(-MaxExtent, v.Low, v.High) && withinExtent(0, v.Interior)
 	for i := 0; ok && i < x.Rank(); i++ {
 		shape[i] = v.Low[i] + dilated(shape[i], v.Interior[i]+1) + v.High[i]
 	}

@@ -38,7 +38,7 @@ func inferReduce(v *Value) (Type, error) {
 // Positions returns how many places the window takes along each dimension of shape.
 func (w *Window) Positions(shape tensor.Shape) (tensor.Shape, error) {
 	if w == nil || !haveLength(len(shape), w.Sizes, w.Strides, w.Low, w.High, w.BaseDilations, w.Dilations) ||
-		!withinExtent(1, w.Sizes, w.Strides, w.BaseDilations, w.Dilations) || !withinExtent(-maxExtent, w.Low, w.High) {
+		!withinExtent(1, w.Sizes, w.Strides, w.BaseDilations, w.Dilations) || !withinExtent(-MaxExtent, w.Low, w.High) {
 		return nil, fmt.Errorf("window %+v does not suit %v", w, shape)
 	}
 	positions := make(tensor.Shape, len(shape))
