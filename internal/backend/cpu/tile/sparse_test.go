@@ -39,9 +39,14 @@ func skippingDot(t *testing.T, cpu target.Target, rows, depth, columns int) (*hl
 // Which of the two runs depends on all the rows of a call, so they must not differ in any digit.
 func TestSkippingZerosGivesTheBitsOfPlainTiles(t *testing.T) {
 	random, cpu := rand.New(rand.NewPCG(5, 6)), tested
-	// The first cache decides how long a block is.
-	for _, cpu.L1 = range []int{32 << 10, 48 << 10} {
-		for _, size := range [][3]int{{1, 1000, 250}, {16, 64, 128}, {49, 961, 160}, {300, 130, 257}, {130, 9000, 128}} {
+	sizes := [][3]int{{1, 1000, 250}, {16, 64, 128}, {49, 961, 160}, {300, 130, 257}, {130, 9000, 128}}
+	// The first cache decides how long a block is. Only long blocks pay at 200 columns.
+	for _, cache := range []struct {
+		bytes int
+		sizes [][3]int
+	}{{32 << 10, sizes}, {48 << 10, append(sizes, [3]int{1, 1000, 200})}} {
+		cpu.L1 = cache.bytes
+		for _, size := range cache.sizes {
 			v, s := skippingDot(t, cpu, size[0], size[1], size[2])
 			operands := kerneltest.RandomFor(random, v.Operands)
 			for i, x := range tensor.Data[float32](operands[0]) {
