@@ -112,7 +112,7 @@ func TestTheInstructionMixOfNEONIsAsDocumented(t *testing.T) {
 	}{
 		{"Dot, 128x768 by 768x768", dense(128)},
 		{"Dot, 1x768 by 768x768", dense(1)},
-		{"Convolution, 5x5 on 28x28x32 to 64", layer(28, 32, 5, 1, 64)},
+		{"Convolution, 7x7 on 28x28x32 to 64", layer(28, 32, 7, 1, 64)},
 		{"Winograd on 58x58x64 to 64: inputs", winograd[:1]},
 		{"Winograd: products", winograd[2:]},
 		{"Winograd: results", winograd[1:2]},

@@ -38,11 +38,8 @@ func (t *tiler) convolution(v *hlo.Value) *hlo.Value {
 	if wider := positionsAsChannels(v, t.target.Lanes); wider != nil {
 		return t.unlessNaN(wider, v)
 	}
-	if dense := withoutDilation(v); dense != nil {
-		return dense
-	}
-	if planar := t.byPlanes(v); planar != nil {
-		return planar
+	if images := t.asImages(v); images != nil {
+		return images
 	}
 	if form, pays := t.winogradFor(v); pays {
 		return t.fuse(func(params []*hlo.Value) *hlo.Value {

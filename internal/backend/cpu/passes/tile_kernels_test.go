@@ -169,6 +169,27 @@ func (c *tileCase) threeByThree() *hlo.Value {
 	return c.convolve(w, c.numbers(2, 7, 16), 1, c.oneOf(16, 19), c.oneOf(16, 21))
 }
 
+// otherPatches returns a convolution of any size that suits Winograd's method.
+func (c *tileCase) otherPatches() *hlo.Value {
+	sizes := [][]int{{2, 2}, {2, 3}, {4, 4}, {5, 5}, {5, 3}, {1, 3}, {3, 1}, {1, 7}, {7, 1}}[c.IntN(9)]
+	w := hlo.Window{Sizes: sizes}
+	for _, taps := range sizes {
+		w.Low, w.High = append(w.Low, c.IntN(taps+1)-1), append(w.High, c.IntN(taps+1)-1)
+	}
+	sums := c.convolve(w, c.numbers(2, 10, 16), 1, c.oneOf(32, 35), c.oneOf(32, 37))
+	return sums.Mul(sums.Scalar(1.0 / 4)) // the tolerance is for results of about 1
+}
+
+// oneAxis returns a convolution whose window has taps along just one of its dimensions.
+func (c *tileCase) oneAxis() *hlo.Value {
+	rank := c.oneOf(1, 1, 2, 3)
+	w := hlo.Window{Sizes: c.numbers(rank, 1, 1), Dilations: c.numbers(rank, 1, 3), Low: c.numbers(rank, 0, 1), High: c.numbers(rank, 0, 1)}
+	dim, spatial := c.IntN(rank), c.numbers(rank, 1, 2)
+	w.Sizes[dim], w.Low[dim], spatial[dim] = c.oneOf(3, 4, 5), c.oneOf(-1, 0, 4, 7), 60+c.IntN(9)
+	sums := c.convolve(w, spatial, 1, c.oneOf(64, 67), c.oneOf(64, 69))
+	return sums.Mul(sums.Scalar(1.0 / 4))
+}
+
 func (c *tileCase) filterGradient() *hlo.Value {
 	rank, groups, images := c.oneOf(1, 2), c.oneOf(1, 1, 1, 3, 9), c.oneOf(1, 2, 6)
 	w, spatial := c.window(rank, 3)
@@ -328,6 +349,8 @@ func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 		{"transposed", "convolution", 60, (*tileCase).transposedConvolution},
 		{"depthwise", "depthwise", 80, (*tileCase).depthwise},
 		{"winograd", "winograd", 20, (*tileCase).threeByThree},
+		{"other patches", "winograd", 30, (*tileCase).otherPatches},
+		{"one axis", "winograd", 20, (*tileCase).oneAxis},
 		{"volume", "winograd", 12, (*tileCase).volume},
 		{"gradient", "convolution", 40, (*tileCase).filterGradient},
 		{"pool", "pool", 100, (*tileCase).pool},

@@ -41,7 +41,7 @@ func TestProductsKeepManyThreadsBusy(t *testing.T) {
 func TestWinogradKeepsManyThreadsBusy(t *testing.T) {
 	onManyThreads(func(cpu target.Target) {
 		for _, size := range [][2]int{{56, 64}, {28, 128}, {14, 256}} {
-			side, channels, form := size[0], size[1], Winograds[0]
+			side, channels, form := size[0], size[1], Winograds(3, 3)[0]
 			width := PanelWidth(cpu, channels)
 			v := fusionOf(t, shapes{{1, side, side, channels}, {form.Points(), channels / width, channels, width}, {3, 3, channels, channels}}, func(p []*hlo.Value) *hlo.Value {
 				return p[0].Convolve(p[2], hlo.Window{Low: []int{1, 1}, High: []int{1, 1}}, 1, 1)
@@ -72,7 +72,7 @@ func TestAWideWindowMakesShortItems(t *testing.T) {
 func TestWinogradOfManyChannelsMakesShortCallsInLittleScratch(t *testing.T) {
 	onManyThreads(func(cpu target.Target) {
 		for _, size := range [][2]int{{512, 512}, {2048, 2048}, {16, 1 << 14}, {1 << 14, 64}} {
-			in, out, form := size[0], size[1], Winograds[0]
+			in, out, form := size[0], size[1], Winograds(3, 3)[0]
 			width := PanelWidth(cpu, out)
 			v := fusionOf(t, shapes{{8, 64, 64, in}, {form.Points(), out / width, in, width}, {3, 3, in, out}}, func(p []*hlo.Value) *hlo.Value {
 				return p[0].Convolve(p[2], hlo.Window{}, 1, 1)

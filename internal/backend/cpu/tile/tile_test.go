@@ -74,26 +74,33 @@ func TestOtherRegionsGetNoKernel(t *testing.T) {
 
 // The raw weights are zeros here, so this also shows that ordinary patches are not computed again.
 func TestWinogradAgreesWithTheConvolutionThatWasPacked(t *testing.T) {
-	random, filter := rand.New(rand.NewPCG(3, 4)), tensor.Shape{3, 3, 11, 19}
-	window := hlo.Window{Low: []int{1, 2}, High: []int{1, 0}}
-	for _, form := range Winograds {
-		b := hlo.NewBuilder()
-		x, kernel := b.Parameter(hlo.Type{DType: tensor.Float32, Shape: tensor.Shape{2, 9, 6, 11}}), b.Parameter(hlo.Type{DType: tensor.Float32, Shape: filter})
-		m, err := b.Finish(x.Convolve(kernel, window, 1, 1), form.Pack(kernel, PanelWidth(tested, 19)))
-		if err != nil {
-			t.Fatal(err)
+	random, forms := rand.New(rand.NewPCG(3, 4)), 0
+	for size := range 8 * 8 {
+		filter := tensor.Shape{1 + size/8, 1 + size%8, 11, 19}
+		window := hlo.Window{Low: []int{filter[0] / 2, filter[1] - 1}, High: []int{filter[0] / 2, 0}}
+		for _, form := range Winograds(filter[0], filter[1]) {
+			forms++
+			b := hlo.NewBuilder()
+			x, kernel := b.Parameter(hlo.Type{DType: tensor.Float32, Shape: tensor.Shape{2, 9, 13, 11}}), b.Parameter(hlo.Type{DType: tensor.Float32, Shape: filter})
+			m, err := b.Finish(x.Convolve(kernel, window, 1, 1), form.Pack(kernel, PanelWidth(tested, 19)))
+			if err != nil {
+				t.Fatal(err)
+			}
+			args := kerneltest.RandomFor(random, m.Main.Params)
+			results, err := hlo.Evaluate(t.Context(), m, args...)
+			if err != nil {
+				t.Fatal(err)
+			}
+			v := fusionOf(t, shapes{x.Shape, results[1].Shape(), filter}, func(p []*hlo.Value) *hlo.Value {
+				return p[0].Convolve(p[2], window, 1, 1)
+			})
+			got := kerneltest.Run(t, kerneltest.Generate(t, NewGenerator(tested), v), v, []*tensor.Tensor{args[0], results[1], tensor.New(tensor.Float32, filter)})
+			if err := kerneltest.Compare(got[0], results[0], 2e-5); err != nil {
+				t.Errorf("%v at %d points: %v", filter[:2], form.Points(), err)
+			}
 		}
-		args := kerneltest.RandomFor(random, m.Main.Params)
-		results, err := hlo.Evaluate(t.Context(), m, args...)
-		if err != nil {
-			t.Fatal(err)
-		}
-		v := fusionOf(t, shapes{x.Shape, results[1].Shape(), filter}, func(p []*hlo.Value) *hlo.Value {
-			return p[0].Convolve(p[2], window, 1, 1)
-		})
-		got := kerneltest.Run(t, kerneltest.Generate(t, NewGenerator(tested), v), v, []*tensor.Tensor{args[0], results[1], tensor.New(tensor.Float32, filter)})
-		if err := kerneltest.Compare(got[0], results[0], 2e-5); err != nil {
-			t.Errorf("patches of %d: %v", form.Outputs(), err)
-		}
+	}
+	if forms != 33 {
+		t.Errorf("there are %d forms", forms)
 	}
 }

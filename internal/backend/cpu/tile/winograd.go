@@ -43,7 +43,8 @@ type patch struct {
 
 // readWinograd returns the Winograd convolution that a region computes, or nil.
 func readWinograd(cpu target.Target, region *hlo.Block, core *hlo.Value) *winograd {
-	if !SuitsWinograd(core) || len(region.Params) <= rawWeights ||
+	forms := WinogradsOf(core)
+	if forms == nil || len(region.Params) <= rawWeights ||
 		core.Operands[0] != region.Params[0] || core.Operands[1] != region.Params[rawWeights] {
 		return nil
 	}
@@ -53,7 +54,7 @@ func readWinograd(cpu target.Target, region *hlo.Block, core *hlo.Value) *winogr
 		down: slides[1], across: slides[2], panelWidth: PanelWidth(cpu, core.Shape[3]),
 	}
 	w.panels = basics.CeilDiv(w.out, w.panelWidth)
-	for _, w.Winograd = range Winograds {
+	for _, w.Winograd = range forms {
 		if packed.Equal(hlo.Type{DType: core.DType, Shape: tensor.Shape{w.Points(), w.panels, w.in, w.panelWidth}}) {
 			if w.tail = readPixelTail(region, core, w.out); w.tail != nil && w.tail.fits(cpu.Lanes, cpu.Lanes) {
 				return w
@@ -68,7 +69,7 @@ func readWinograd(cpu target.Target, region *hlo.Block, core *hlo.Value) *winogr
 type division struct{ patches, panels int }
 
 func (w *winograd) patchCount() int {
-	return w.images * basics.CeilDiv(w.down.out, w.Outputs()) * basics.CeilDiv(w.across.out, w.Outputs())
+	return w.Patches(tensor.Shape{w.images, w.down.out, w.across.out})
 }
 
 // divide returns the division that is estimated to finish first.
@@ -178,8 +179,8 @@ func (w *winograd) pointsPerCall(patches, columns int) int {
 
 // corner returns the image, row and column of a patch's first result.
 func (w *winograd) corner(index int) (image, y, x int) {
-	across, within := basics.CeilDiv(w.across.out, w.Outputs()), index%len(w.patches)
-	return index / len(w.patches), within / across * w.Outputs(), within % across * w.Outputs()
+	across, within := basics.CeilDiv(w.across.out, w.width.outputs()), index%len(w.patches)
+	return index / len(w.patches), within / across * w.height.outputs(), within % across * w.width.outputs()
 }
 
 func (w *winograd) evaluate(c *kernel.Call, worker *kernel.Worker, b block) {

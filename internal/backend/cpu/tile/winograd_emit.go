@@ -13,14 +13,14 @@ type span struct{ first, end, results int }
 func (s span) has(i int) bool { return i >= s.first && i < s.end }
 
 // span returns that of the patches whose first result is at a position.
-func (w *winograd) span(s slide, position int) span {
-	start := s.source(position, 0)
-	return span{max(0, -start), min(w.Inputs(), s.in-start), min(w.Outputs(), s.out-position)}
+func (s side) span(along slide, position int) span {
+	start := along.source(position, 0)
+	return span{max(0, -start), min(s.inputs(), along.in-start), min(s.outputs(), along.out-position)}
 }
 
-func (w *winograd) spans(s slide) (spans []span) {
-	for position := 0; position < s.out; position += w.Outputs() {
-		spans = append(spans, w.span(s, position))
+func (s side) spans(along slide) (spans []span) {
+	for position := 0; position < along.out; position += s.outputs() {
+		spans = append(spans, s.span(along, position))
 	}
 	return spans
 }
@@ -28,8 +28,8 @@ func (w *winograd) spans(s slide) (spans []span) {
 // compilePatches generates the first and last steps for each way in which a patch meets the edges.
 func (w *winograd) compilePatches(c *compiler) {
 	evaluators, interpolators := map[[2]span]*jit.Func{}, map[[2]int]*jit.Func{}
-	columns := w.spans(w.across)
-	for _, down := range w.spans(w.down) {
+	columns := w.width.spans(w.across)
+	for _, down := range w.height.spans(w.down) {
 		row := make([]patch, len(columns))
 		for i, across := range slices.Backward(columns) {
 			spans, sizes := [2]span{down, across}, [2]int{down.results, across.results}
@@ -50,7 +50,7 @@ func (w *winograd) compilePatches(c *compiler) {
 
 // halfway returns where a patch that has been transformed along its height keeps one vector.
 func (w *winograd) halfway(a *vector.Asm, frame vector.Reg, row, column int) vector.Mem {
-	return vector.At(frame, (row*w.Inputs()+column)*a.Lanes()*floatSize)
+	return vector.At(frame, (row*w.width.inputs()+column)*a.Lanes()*floatSize)
 }
 
 // alignedFrame returns a register that points at our part of the frame, aligned for whole vectors.
@@ -68,9 +68,10 @@ func (w *winograd) emitEvaluate(a *vector.Asm, down, across span) {
 	a.Set(source, arg(a, argSource))
 	a.Set(result, arg(a, argResult))
 	a.Set(patches, arg(a, argTaps))
-	n, pixel := w.Inputs(), w.in*floatSize
-	line, meter := a.Vecs(n), w.newMeter(a, down, across)
-	load := func(inside span, lanes int, at func(i int) vector.Mem) {
+	n, pixel := w.width.inputs(), w.in*floatSize
+	vecs, meter := a.Vecs(max(w.height.inputs(), n)), w.newMeter(a, down, across)
+	column, row := vecs[:w.height.inputs()], vecs[:n]
+	load := func(line []vector.Vec, inside span, lanes int, at func(i int) vector.Mem) {
 		for i, v := range line {
 			if inside.has(i) {
 				a.Load(vector.Word, v, at(i), lanes)
@@ -83,25 +84,29 @@ func (w *winograd) emitEvaluate(a *vector.Asm, down, across span) {
 		meter.reset()
 		eachVector(a, channel, w.in, func(lanes int) {
 			for x := across.first; x < across.end; x++ {
-				load(down, lanes, func(y int) vector.Mem { return vector.At(source, (y*w.across.in+x)*pixel).Indexed(channel, floatSize) })
+				load(column, down, lanes, func(y int) vector.Mem { return vector.At(source, (y*w.across.in+x)*pixel).Indexed(channel, floatSize) })
 				for y := down.first; y < down.end; y++ {
-					meter.add(y, x, line[y])
+					meter.add(y, x, column[y])
 				}
-				w.evaluateLine(a, line, func(y int) vector.Mem { return w.halfway(a, frame, y, x) })
+				w.height.evaluateLine(a, column, func(y int) vector.Mem { return w.halfway(a, frame, y, x) })
 			}
-			for y := range n {
-				load(across, a.Lanes(), func(x int) vector.Mem { return w.halfway(a, frame, y, x) })
-				w.evaluateLine(a, line, func(x int) vector.Mem { return vector.At(result, (y*n+x)*w.matrixBytes).Indexed(channel, floatSize) })
+			for y := range column {
+				load(row, across, a.Lanes(), func(x int) vector.Mem { return w.halfway(a, frame, y, x) })
+				w.width.evaluateLine(a, row, func(x int) vector.Mem { return vector.At(result, (y*n+x)*w.matrixBytes).Indexed(channel, floatSize) })
 			}
 		})
 		meter.store(vector.At(result, w.Points()*w.matrixBytes))
-		a.Advance(source, w.Outputs()*pixel)
+		a.Advance(source, w.width.outputs()*pixel)
 		a.Advance(result, w.rowBytes)
 	})
 }
 
 // evaluateLine stores a line's value at each point. Those at opposite points share their even and odd terms.
-func (w Winograd) evaluateLine(a *vector.Asm, line []vector.Vec, to func(point int) vector.Mem) {
+func (s side) evaluateLine(a *vector.Asm, line []vector.Vec, to func(point int) vector.Mem) {
+	if s.taps == 1 {
+		a.Store(vector.Word, to(0), line[0], a.Lanes())
+		return
+	}
 	even, odd, value := a.Vec(), a.Vec(), a.Vec()
 	defer a.Free(even, odd, value)
 	// terms sums every other term of a basis polynomial, from the top one down, which is taken to weigh 1.
@@ -113,13 +118,13 @@ func (w Winograd) evaluateLine(a *vector.Asm, line []vector.Vec, to func(point i
 	}
 	last := len(line) - 1
 	for point, top := range [...]int{last - 1, last} {
-		terms(value, w.basis(point*last), top)
+		terms(value, s.basis(point*last), top)
 		a.Store(vector.Word, to(point*last), value, a.Lanes())
 	}
-	for pair, p := range w.pairs {
+	for pair, p := range s.pairs {
 		point := 1 + 2*pair
-		terms(even, w.basis(point), last-1)
-		terms(odd, w.basis(point), last-2)
+		terms(even, s.basis(point), last-1)
+		terms(odd, s.basis(point), last-2)
 		for i, weight := range [...]float64{p, -p} {
 			a.Move(value, even)
 			addScaled(a, value, odd, weight)
@@ -147,11 +152,11 @@ func (w *winograd) emitInterpolate(a *vector.Asm, height, width int) {
 	a.Set(source, arg(a, argSource))
 	a.Set(pixel, arg(a, argRow))
 	a.Set(patches, arg(a, argTaps))
-	n := w.Inputs()
+	n := w.width.inputs()
 	a.Loop(patches, func() {
 		eachTile(a, channel, a.Lanes(), w.out, func(lanes int) {
 			for x := range n {
-				line := w.interpolateLine(a, height, func(y int) vector.Mem {
+				line := w.height.interpolateLine(a, height, func(y int) vector.Mem {
 					return vector.At(source, (y*n+x)*w.matrixBytes).Indexed(channel, floatSize)
 				})
 				for y, v := range line {
@@ -161,33 +166,33 @@ func (w *winograd) emitInterpolate(a *vector.Asm, height, width int) {
 			}
 			for y := range height {
 				var cells []cell
-				for x, v := range w.interpolateLine(a, width, func(x int) vector.Mem { return w.halfway(a, frame, y, x) }) {
+				for x, v := range w.width.interpolateLine(a, width, func(x int) vector.Mem { return w.halfway(a, frame, y, x) }) {
 					cells = append(cells, cell{value: v, row: y*w.across.out + x, lanes: lanes})
 				}
 				w.tail.emit(a, [axisCount]vector.Integer{vector.Imm(0), pixel, channel}, cells)
 			}
 		})
 		a.Advance(source, w.rowBytes)
-		a.Advance(pixel, w.Outputs())
+		a.Advance(pixel, w.width.outputs())
 	})
 }
 
 // interpolateLine returns new registers with a line's first count results. Even results take the sum of
 // the products at opposite points, and odd ones their difference.
-func (w Winograd) interpolateLine(a *vector.Asm, count int, from func(point int) vector.Mem) []vector.Vec {
+func (s side) interpolateLine(a *vector.Asm, count int, from func(point int) vector.Mem) []vector.Vec {
 	results, parts := a.Vecs(count), a.Vecs(2)
 	defer a.Free(parts...)
 	for i, result := range results {
 		switch i {
 		case 0:
 			a.Move(result, from(0))
-		case w.Outputs() - 1:
-			a.Move(result, from(w.Inputs()-1))
+		case s.outputs() - 1:
+			a.Move(result, from(s.inputs()-1))
 		default:
 			a.Zero(result)
 		}
 	}
-	for pair := range w.pairs {
+	for pair := range (s.inputs() - 1) / 2 {
 		a.Move(parts[1], from(1+2*pair))
 		var opposite vector.Operand = from(2 + 2*pair)
 		if a.ISA.LoadsApart {
@@ -199,7 +204,7 @@ func (w Winograd) interpolateLine(a *vector.Asm, count int, from func(point int)
 		a.Binary(vector.Add, parts[0], parts[1], opposite)
 		a.Binary(vector.Sub, parts[1], parts[1], opposite)
 		for i, result := range results {
-			addScaled(a, result, parts[i%2], w.interpolation(pair, i))
+			addScaled(a, result, parts[i%2], s.interpolation(pair, i))
 		}
 	}
 	return results

@@ -9,40 +9,99 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// WinogradTaps is the height and width of the kernels that Winograd's method is used for.
-const WinogradTaps = 3
+// Winograd is a way to make a patch of a convolution's results from one multiplication for each element of
+// the patch that they read. Inputs and kernel are taken as polynomials, evaluated at some points, multiplied
+// there and interpolated.
+type Winograd struct{ height, width side }
 
-// Winograd is a way to make a square patch of a 3x3 convolution's results from one multiplication for
-// each element of the patch that they read. Inputs and kernel are taken as polynomials, evaluated at
-// some points, multiplied there and interpolated. The points are 0, then pairs of opposites, then infinity.
-type Winograd struct{ pairs []float64 }
+// side is the method along one dimension. The points are 0, then pairs of opposites, then infinity. A kernel with one tap has only 0.
+type side struct {
+	pairs []float64
+	taps  int
+}
 
-// Winograds lists the forms, for patches of 2 and of 4. The second's points round less than the usual
-// 1 and 2. Larger patches lose too many digits.
-var Winograds = []Winograd{{[]float64{1}}, {[]float64{0.625, 1.5}}}
+// pointPairs lists the points of sides with 4, 6 and 8 inputs. The second's round less than the usual 1 and 2.
+// The third's lose too many digits if they are used along both dimensions.
+var pointPairs = [][]float64{{1}, {0.625, 1.5}, {0.5625, 1, 2}}
 
-// Outputs returns the side of a patch of results.
-func (w Winograd) Outputs() int { return 2 * len(w.pairs) }
+// Winograds returns the forms for a kernel of some height and width. No two have the same number of points.
+func Winograds(height, width int) (forms []Winograd) {
+	for i, pairs := range pointPairs {
+		form := Winograd{side{pairs, height}, side{pairs, width}}
+		if isFlat := min(height, width) == 1; form.Points() > 1 && form.height.isSound() && form.width.isSound() && (isFlat || i < 2) {
+			forms = append(forms, form)
+		}
+	}
+	return forms
+}
 
-// Inputs returns the side of the patch that they read, which is also the number of points.
-func (w Winograd) Inputs() int { return w.Outputs() + WinogradTaps - 1 }
+// WinogradsOf returns the forms that can compute a convolution.
+func WinogradsOf(conv *hlo.Value) []Winograd {
+	w := conv.Window
+	if conv.Op != hlo.Convolution || !isFloat32(conv) || conv.FeatureGroups*conv.BatchGroups != 1 || len(w.Sizes) != 2 ||
+		!basics.AllEqual(slices.Concat(w.Strides, w.Dilations, w.BaseDilations), 1) {
+		return nil
+	}
+	for i, taps := range w.Sizes {
+		if max(w.Low[i], w.High[i]) >= taps { // the guard needs a pixel in each window
+			return nil
+		}
+	}
+	return Winograds(w.Sizes[0], w.Sizes[1])
+}
 
 // Points returns how many pairs of points there are, each with a matrix of weights.
-func (w Winograd) Points() int { return w.Inputs() * w.Inputs() }
+func (w Winograd) Points() int { return w.height.inputs() * w.width.inputs() }
 
-func (w Winograd) finitePoints() []float64 {
+// Patches returns how many patches cover results of a shape [image, height, width, channel].
+func (w Winograd) Patches(results tensor.Shape) int {
+	return results[0] * basics.CeilDiv(results[1], w.height.outputs()) * basics.CeilDiv(results[2], w.width.outputs())
+}
+
+// Pack returns a packed matrix for each pair of points, made from a kernel [height, width, in, out].
+func (w Winograd) Pack(kernel *hlo.Value, width int) *hlo.Value {
+	var product []float64
+	for _, down := range w.height.evaluation() {
+		for _, across := range w.width.evaluation() {
+			for _, y := range down {
+				for _, x := range across {
+					product = append(product, y*x)
+				}
+			}
+		}
+	}
+	taps := w.height.taps * w.width.taps
+	evaluation := kernel.Builder().Constant(tensor.FromFloat64s(tensor.Float32, tensor.Shape{w.Points(), taps}, product))
+	return evaluation.MatMul(Pack(kernel.Reshape(taps, kernel.Shape[2], kernel.Shape[3]), width))
+}
+
+// inputs returns the length of a patch, which is also the number of points.
+func (s side) inputs() int {
+	if s.taps == 1 {
+		return 1
+	}
+	return 2*len(s.pairs) + 2
+}
+
+// outputs returns how many results those make.
+func (s side) outputs() int { return s.inputs() - s.taps + 1 }
+
+// isSound reports whether results share work, and have at most two of the centres for which the guard keeps registers.
+func (s side) isSound() bool { return s.taps == 1 || 2 <= s.outputs() && s.outputs() <= 2*s.taps }
+
+func (s side) finitePoints() []float64 {
 	points := []float64{0}
-	for _, p := range w.pairs {
+	for _, p := range s.pairs {
 		points = append(points, p, -p)
 	}
 	return points
 }
 
 // basis returns the coefficients, lowest first, of the polynomial whose roots are the finite points but one.
-func (w Winograd) basis(except int) []float64 {
-	coefficients := make([]float64, w.Inputs())
+func (s side) basis(except int) []float64 {
+	coefficients := make([]float64, s.inputs())
 	coefficients[0] = 1
-	for i, root := range w.finitePoints() {
+	for i, root := range s.finitePoints() {
 		if i == except {
 			continue
 		}
@@ -55,48 +114,26 @@ func (w Winograd) basis(except int) []float64 {
 }
 
 // scale returns the value of a finite point's basis polynomial at that point.
-func (w Winograd) scale(point int) (value float64) {
-	for _, coefficient := range slices.Backward(w.basis(point)) {
-		value = value*w.finitePoints()[point] + coefficient
+func (s side) scale(point int) (value float64) {
+	for _, coefficient := range slices.Backward(s.basis(point)) {
+		value = value*s.finitePoints()[point] + coefficient
 	}
 	return value
 }
 
 // evaluation returns the matrix that takes a row of taps to its scaled values at the points.
-func (w Winograd) evaluation() [][]float64 {
-	var rows [][]float64
-	for i, p := range w.finitePoints() {
-		rows = append(rows, []float64{1 / w.scale(i), p / w.scale(i), p * p / w.scale(i)})
+func (s side) evaluation() [][]float64 {
+	rows := make([][]float64, s.inputs())
+	for i, p := range s.finitePoints()[:len(rows)-1] {
+		for power := range s.taps {
+			rows[i] = append(rows[i], math.Pow(p, float64(power))/s.scale(i))
+		}
 	}
-	return append(rows, []float64{0, 0, 1})
+	rows[len(rows)-1] = append(make([]float64, s.taps-1), 1)
+	return rows
 }
 
 // interpolation returns the weight of a finite point's product in one of a row's results.
-func (w Winograd) interpolation(pair, result int) float64 {
-	return math.Pow(w.pairs[pair], float64(result))
-}
-
-// inBothDirections returns the constant that applies a matrix along the height and along the width.
-func inBothDirections(b *hlo.Builder, matrix [][]float64) *hlo.Value {
-	rows, columns := len(matrix), len(matrix[0])
-	var product []float64
-	for row := range rows * rows {
-		for column := range columns * columns {
-			product = append(product, matrix[row/rows][column/columns]*matrix[row%rows][column%columns])
-		}
-	}
-	return b.Constant(tensor.FromFloat64s(tensor.Float32, tensor.Shape{rows * rows, columns * columns}, product))
-}
-
-// Pack returns a packed matrix for each pair of points, made from a kernel [3, 3, in, out].
-func (w Winograd) Pack(kernel *hlo.Value, width int) *hlo.Value {
-	stack := kernel.Reshape(WinogradTaps*WinogradTaps, kernel.Shape[2], kernel.Shape[3])
-	return inBothDirections(kernel.Builder(), w.evaluation()).MatMul(Pack(stack, width))
-}
-
-// SuitsWinograd reports whether a convolution is one that Winograd's method can compute.
-func SuitsWinograd(conv *hlo.Value) bool {
-	w := conv.Window
-	return conv.Op == hlo.Convolution && isFloat32(conv) && conv.FeatureGroups*conv.BatchGroups == 1 && slices.Equal(w.Sizes, []int{WinogradTaps, WinogradTaps}) &&
-		basics.AllEqual(slices.Concat(w.Strides, w.Dilations, w.BaseDilations), 1) && slices.Max(slices.Concat(w.Low, w.High)) < WinogradTaps
+func (s side) interpolation(pair, result int) float64 {
+	return math.Pow(s.pairs[pair], float64(result))
 }

@@ -27,9 +27,9 @@ type meter struct {
 }
 
 // centres returns places along one side of a patch, of which the window of each result holds one.
-func (s span) centres() (places []int) {
-	for window := 0; window < s.results; window += WinogradTaps {
-		places = append(places, max(s.first, min(window+min(s.results-window, WinogradTaps)/2+1, window+WinogradTaps-1, s.end-1)))
+func (s span) centres(taps int) (places []int) {
+	for window := 0; window < s.results; window += taps {
+		places = append(places, max(s.first, min(window+(min(s.results-window, taps)+taps-1)/2, s.end-1)))
 	}
 	return slices.Compact(places)
 }
@@ -37,8 +37,8 @@ func (s span) centres() (places []int) {
 func (w *winograd) newMeter(a *vector.Asm, down, across span) *meter {
 	const sharedSums = 3
 	m := &meter{a: a}
-	for _, y := range down.centres() {
-		for _, x := range across.centres() {
+	for _, y := range down.centres(w.down.taps) {
+		for _, x := range across.centres(w.across.taps) {
 			m.central = append(m.central, [2]int{y, x})
 		}
 	}
@@ -83,18 +83,23 @@ func (w *winograd) isUnbalanced(b block, index int) bool {
 	return imbalance > 0 || imbalance != imbalance
 }
 
-// directPatches has the functions that compute, by plain products, a whole line of a patch's results, and one result.
+// directPatches has the functions that compute, by plain products, a run of a patch's results, and one result.
 // They read the patch from a copy that has zeros for the padding.
-type directPatches struct{ line, single *jit.Func }
+type directPatches struct {
+	run, single *jit.Func
+	length      int
+}
 
 // patchBytes returns the size of that copy, which starts a worker's scratch.
 func (w *winograd) patchBytes() int { return kernel.Align(w.Points() * w.in * floatSize) }
 
 func (w *winograd) compileDirect(c *compiler) {
+	const longest = 4 // a tile of any panel can be so tall
+	length := min(w.width.outputs(), longest)
 	p := &product{
 		batches: 1, columns: w.out, panels: 1, panelWidth: w.out, tail: w.tail, width: w.panelWidth,
-		from:  placement{rowAxis: {{w.Outputs(), w.in}}},
-		depth: layout{{WinogradTaps, w.Inputs() * w.in}, {WinogradTaps * w.in, 1}},
+		from:  placement{rowAxis: {{w.width.outputs(), w.in}}},
+		depth: layout{{w.down.taps, w.width.inputs() * w.in}, {w.across.taps * w.in, 1}},
 	}
 	if !w.tail.fits(p.width, c.Lanes) {
 		p.width = c.Lanes
@@ -106,33 +111,34 @@ func (w *winograd) compileDirect(c *compiler) {
 			e.eachColumn(func(width int) { e.tile(height, width) })
 		})
 	}
-	w.direct = directPatches{ofHeight(w.Outputs()), ofHeight(1)}
+	w.direct = directPatches{ofHeight(length), ofHeight(1), length}
 }
 
 // recompute stores a patch's results again, for the columns in the worker's words.
 func (w *winograd) recompute(c *kernel.Call, worker *kernel.Worker, index int) {
 	image, top, left := w.corner(index)
-	n, pixel := w.Inputs(), w.in*floatSize
-	patch := kernel.Slice[byte](worker.Scratch, n*n*pixel)
+	n, pixel := w.width.inputs(), w.in*floatSize
+	patch := kernel.Slice[byte](worker.Scratch, w.Points()*pixel)
 	source := kernel.Slice[byte](c.Buffers[w.source], w.images*w.down.in*w.across.in*pixel)
-	down, across := w.span(w.down, top), w.span(w.across, left)
+	down, across := w.height.span(w.down, top), w.width.span(w.across, left)
 	clear(patch)
 	for y := down.first; y < down.end; y++ {
 		from := (image*w.down.in+w.down.source(top, y))*w.across.in + w.across.source(left, across.first)
 		copy(patch[(y*n+across.first)*pixel:(y*n+across.end)*pixel], source[from*pixel:])
-	}
-	code, calls := w.direct.line, 1
-	if across.results < w.Outputs() {
-		code, calls = w.direct.single, across.results
 	}
 	worker.Words[argWeights], worker.Words[argBatch] = uintptr(c.Buffers[rawWeights]), 0
 	for y := range down.results {
 		// The code finds a row's source by the row's number among all results.
 		first := (image*w.down.out+top+y)*w.across.out + left
 		worker.Words[argSource] = uintptr(worker.Scratch) + uintptr((y*n-first)*pixel)
-		for x := range calls {
+		for x := 0; x < across.results; {
+			code, length := w.direct.run, w.direct.length
+			if x+length > across.results {
+				code, length = w.direct.single, 1
+			}
 			worker.Words[argRow] = uintptr(first + x)
 			call(code, worker)
+			x += length
 		}
 	}
 }
