@@ -13,15 +13,7 @@ func hoistSlices(p *hlo.Program) error {
 	if !rewrite.Holds(p.Module, func(v *hlo.Value) bool { return skipsElements(v) && canBeCut(v.Operands[0]) }) {
 		return nil
 	}
-	s := &slicer{steady: map[*hlo.Value]bool{}, wanted: map[*hlo.Value]part{}, steps: map[*hlo.Value]*partial{}}
-	if err := rewrite.Apply(p.Module, func(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
-		for _, x := range v.Operands {
-			s.steady[x] = r.Steady(x)
-		}
-		return nil
-	}); err != nil {
-		return err
-	}
+	s := &slicer{steady: rewrite.Steady(p.Module), wanted: map[*hlo.Value]part{}, steps: map[*hlo.Value]*partial{}}
 	rewrite.EachOpenBlock(p.Module.Main, s.plan)
 	if !s.saves {
 		return nil

@@ -5,6 +5,7 @@ package rewrite
 import (
 	"slices"
 
+	"github.com/trestle-ml/trestle/internal/base/basics"
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
 	"github.com/trestle-ml/trestle/pkg/status"
 )
@@ -73,15 +74,29 @@ func (r *Rewriter) Steady(v *hlo.Value) bool {
 	if f, seen := r.facts[v]; seen {
 		return f.steady
 	}
-	return r.followsFromSteady(v)
+	return followsFromSteady(v, r.Steady)
 }
 
-func (r *Rewriter) followsFromSteady(v *hlo.Value) bool {
+// Steady returns, with no sweep, what Rewriter.Steady would say of each value of a module.
+func Steady(m *hlo.Module) map[*hlo.Value]bool {
+	steady := map[*hlo.Value]bool{}
+	for i, param := range m.Main.Params {
+		steady[param] = m.Steady[i]
+	}
+	m.Main.Walk(func(v *hlo.Value) {
+		if followsFromSteady(v, func(operand *hlo.Value) bool { return steady[operand] }) {
+			steady[v] = true
+		}
+	})
+	return steady
+}
+
+func followsFromSteady(v *hlo.Value, steady func(*hlo.Value) bool) bool {
 	switch v.Op {
 	case hlo.Parameter, hlo.Blank, hlo.While, hlo.Case, hlo.Check, hlo.HostCompute:
 		return false
 	default:
-		return !slices.ContainsFunc(v.Operands, func(operand *hlo.Value) bool { return !r.Steady(operand) })
+		return basics.Every(v.Operands, steady)
 	}
 }
 
@@ -200,7 +215,7 @@ func (r *Rewriter) visit(v *hlo.Value, depth int) {
 		return
 	}
 	f := r.about(v)
-	f.steady = r.followsFromSteady(v)
+	f.steady = followsFromSteady(v, r.Steady)
 	if depth > r.maxDepth {
 		return
 	}
