@@ -81,7 +81,8 @@ func paddingNeverWins(v, padded *hlo.Value) bool {
 	return slices.ContainsFunc(x.Operands, func(floor *hlo.Value) bool { return rewrite.Number(floor) >= rewrite.Number(padded.Operands[1]) })
 }
 
-// cropConvolution gives up padding in place of computing outputs that a slice drops.
+// cropConvolution gives up padding in place of computing outputs that a slice drops. That is free, so unlike
+// hoistSlices it takes the thinnest margins, and those of a transposed convolution.
 func cropConvolution(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
 	conv := v.Operands[0]
 	if conv.Op != hlo.Convolution || r.Uses(conv) > 1 || !basics.AllEqual(v.Strides, 1) || v.Size() == 0 {
