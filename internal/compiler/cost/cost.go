@@ -10,9 +10,9 @@ import (
 
 // Rough rates of two cores, for each nanosecond. They weigh padding against compiling, and one part of a model against another.
 const (
-	productsPerNanosecond    = 200
-	weightBytesPerNanosecond = 50
-	elementsPerNanosecond    = 32
+	productsPerNanosecond = 200
+	bytesPerNanosecond    = 50
+	elementsPerNanosecond = 32
 	// roundsPerLoop stands for a count that only running the loop can tell.
 	roundsPerLoop = 16
 )
@@ -67,8 +67,14 @@ func rounds(body *hlo.Block) float64 {
 
 // product is the time of a dot or a convolution, which with few rows is that of reading its weights.
 func product(products float64, weights *hlo.Value) float64 {
-	return max(products/productsPerNanosecond, float64(weights.Bytes())/weightBytesPerNanosecond)
+	return max(products/productsPerNanosecond, Read(weights))
 }
+
+// Read returns about how many nanoseconds it takes to fetch a value from memory.
+func Read(v *hlo.Value) float64 { return float64(v.Bytes()) / bytesPerNanosecond }
+
+// Copy is Read for a copy of a value, which also fetches the lines that it writes, and stores them.
+func Copy(v *hlo.Value) float64 { return 3 * Read(v) }
 
 // Flops counts the floating-point operations of an instruction, and those of an integer product.
 func Flops(v *hlo.Value) int64 {

@@ -29,6 +29,9 @@ type Target struct {
 	Early, Late []Pass
 	// Gains says which precisions make it faster.
 	Gains precision.Gains
+	// Shortcut, if set, returns the share of the time of plain sums that the device's best method takes for a product.
+	// steady says whether the second operand is.
+	Shortcut func(product *hlo.Value, steady bool) float64
 	// Scalar is set if the device has no vector code, so that a host kernel may beat an op's lowering.
 	Scalar bool
 }
@@ -93,7 +96,7 @@ func (t Target) pipeline(choice precision.Choice) []Pass {
 		{Name: "batch-loop-products", Run: batchLoopProducts, Loops: true},
 		{Name: "hoist-products", Run: HoistInvariants, Loops: true},
 		{Name: "simplify-loops", Run: Simplify, Loops: true},
-		{Name: "hoist-slices", Run: hoistSlices},
+		{Name: "hoist-slices", Run: t.hoistSlices},
 		{Name: "unstack-invariants", Run: unstackInvariants, Loops: true},
 	}, t.Late, []Pass{
 		{Name: "prepare", Run: schedule.Prepare, Required: true},

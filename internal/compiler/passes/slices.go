@@ -9,12 +9,15 @@ import (
 
 // hoistSlices finds values of which only a part is read, and has the steps that make them compute only that. A classifier
 // reads one token of an encoder's last layer, and the next stage of a ResNet every other pixel of the one before.
-func hoistSlices(p *hlo.Program) error {
+func (t Target) hoistSlices(p *hlo.Program) error {
 	if !rewrite.Holds(p.Module, func(v *hlo.Value) bool { return skipsElements(v) && canBeCut(v.Operands[0]) }) {
 		return nil
 	}
-	s := &slicer{steady: rewrite.Steady(p.Module), wanted: map[*hlo.Value]part{}, steps: map[*hlo.Value]*partial{}}
-	rewrite.EachOpenBlock(p.Module.Main, s.plan)
+	s := &slicer{target: t, steady: rewrite.Steady(p.Module), whole: map[*hlo.Value]bool{}}
+	for again := true; again; again = s.saves && s.dropLosses(p.Module) {
+		s.wanted, s.steps, s.saves = map[*hlo.Value]part{}, map[*hlo.Value]*partial{}, false
+		rewrite.EachOpenBlock(p.Module.Main, s.plan)
+	}
 	if !s.saves {
 		return nil
 	}
@@ -38,7 +41,10 @@ func skipsElements(v *hlo.Value) bool {
 }
 
 type slicer struct {
+	target Target
 	steady map[*hlo.Value]bool
+	// whole has the steps that an earlier plan would have made slower.
+	whole map[*hlo.Value]bool
 	// wanted covers what the users of a value read.
 	wanted map[*hlo.Value]part
 	steps  map[*hlo.Value]*partial
@@ -74,7 +80,7 @@ func (s *slicer) plan(block *hlo.Block) {
 	}
 	for _, v := range slices.Backward(block.Values) {
 		reads := make([]part, len(v.Operands))
-		if made := worthMaking(v, s.wanted[v]); (skipsElements(v) || !made.isWhole()) && !s.steady[v] && canBeCut(v) {
+		if made := s.worthMaking(v); (skipsElements(v) || !made.isWhole()) && !s.steady[v] && canBeCut(v) {
 			reads = s.readsOf(v, made)
 			s.steps[v] = &partial{made: made, reads: reads}
 			s.saves = s.saves || !made.isWhole() && (v.IsProduct() || v.Op == hlo.Reduce || v.Op == hlo.ReduceWindow)
@@ -88,11 +94,11 @@ func (s *slicer) plan(block *hlo.Block) {
 	}
 }
 
-// worthMaking leaves out the cuts that save too little to pay for copying the operands' parts.
-func worthMaking(v *hlo.Value, wanted part) part {
+// worthMaking returns the part of v that is wanted, without the cuts that save little or were found not to pay.
+func (s *slicer) worthMaking(v *hlo.Value) part {
 	made := make(part, v.Rank())
-	for dim, c := range wanted {
-		if 3*c.count <= 2*c.size {
+	for dim, c := range s.wanted[v] {
+		if 3*c.count <= 2*c.size && !s.whole[v] {
 			made[dim] = c
 		}
 	}
@@ -114,13 +120,9 @@ func (s *slicer) build(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
 	if step.built != nil {
 		return step.built
 	}
-	twin := rewrite.WithOperands(v, slices.Clone(v.Operands)...)
-	twin.Shape = step.made.shape(v.Shape)
-	if v.Window != nil {
-		twin.Window, step.reads[0] = windowOver(v, step.made, s.held(v.Operands[0]), step.reads[0])
-	}
+	twin, reads := s.twinOf(v)
 	for i, x := range v.Operands {
-		twin.Operands[i] = s.take(r, x, step.reads[i])
+		twin.Operands[i] = s.take(r, x, reads[i])
 	}
 	if isSlice(v) { // taking its operand's part has done its work
 		step.built = twin.Operands[0]
@@ -128,6 +130,17 @@ func (s *slicer) build(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
 		step.built = r.Emit(twin)
 	}
 	return step.built
+}
+
+// twinOf returns the instruction that makes the planned part of v, once it is given these parts of its operands.
+func (s *slicer) twinOf(v *hlo.Value) (twin *hlo.Value, reads []part) {
+	step := s.steps[v]
+	twin, reads = rewrite.WithOperands(v, slices.Clone(v.Operands)...), slices.Clone(step.reads)
+	twin.Shape = step.made.shape(v.Shape)
+	if v.Window != nil {
+		twin.Window, reads[0] = windowOver(v, step.made, s.held(v.Operands[0]), slices.Clone(reads[0]))
+	}
+	return twin, reads
 }
 
 // windowOver returns the window that makes a part of v from what is held of its operand, and the part of that to give it.

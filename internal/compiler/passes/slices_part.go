@@ -158,6 +158,20 @@ func (p part) apply(x *hlo.Value) *hlo.Value {
 	return x
 }
 
+// isView reports whether a part of x is one run of its elements, which needs no copy.
+func (p part) isView(x *hlo.Value) bool {
+	slice := hlo.Value{Op: hlo.Slice, Type: hlo.Type{DType: x.DType, Shape: p.shape(x.Shape)}, Operands: []*hlo.Value{x}}
+	slice.Starts, slice.Strides = make([]int, x.Rank()), hlo.Repeat(1, x.Rank())
+	for dim, c := range p {
+		if !c.isWhole() && (c.at != nil || c.size != x.Shape[dim]) {
+			return false
+		}
+		slice.Strides[dim] = max(1, c.stride)
+	}
+	_, isView := slice.ViewOffset()
+	return isView
+}
+
 // shape returns what is left of a shape.
 func (p part) shape(whole tensor.Shape) tensor.Shape {
 	shape := whole.Clone()

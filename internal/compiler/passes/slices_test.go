@@ -84,7 +84,9 @@ func TestHoistingSlicesKeepsResultsAndAddsNoWork(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		passtest.Apply(t, passes.Target{}, m, "hoist-slices")
+		// Few cuts of such small products pay for a copy, unless the device is slow at them.
+		slowness := []float64{1, 100, 100}[seed%3]
+		passtest.Apply(t, passes.Target{Shortcut: func(*hlo.Value, bool) float64 { return slowness }}, m, "hoist-slices")
 		got, err := hlo.Evaluate(t.Context(), m, args...)
 		for i := 0; i < len(want) && err == nil; i++ {
 			err = kerneltest.Compare(got[i], want[i], 0)
