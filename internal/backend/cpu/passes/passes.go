@@ -14,7 +14,7 @@ type compiler struct{ target.Target }
 func For(t target.Target) shared.Target {
 	described := shared.Target{Name: t.Name, Early: []shared.Pass{{Name: "widen-halves", Run: widenHalves}}, Scalar: t.ISA == nil}
 	if c := (compiler{t}); t.ISA != nil {
-		described.Gains = c.gains()
+		described.Gains, described.Shortcut = c.gains(), c.shortcut
 		described.Late = []shared.Pass{
 			{Name: "fuse-attention", Run: c.fuseAttention},
 			{Name: "unsign-bytes", Run: c.unsignBytes},

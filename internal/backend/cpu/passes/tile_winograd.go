@@ -3,7 +3,9 @@ package passes
 import (
 	"github.com/trestle-ml/trestle/internal/backend/cpu/tile"
 	"github.com/trestle-ml/trestle/internal/base/basics"
+	"github.com/trestle-ml/trestle/internal/compiler/rewrite"
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
+	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // winogradFor returns the form of Winograd's method that is estimated to be fastest, if any beats plain
@@ -26,6 +28,30 @@ func (t *tiler) winogradFor(v *hlo.Value) (best tile.Winograd, pays bool) {
 func (t *tiler) winogradBeatsBFloat16(v *hlo.Value) bool {
 	_, _, share := t.fastestWinograd(v, true)
 	return share < 0.45
+}
+
+// shortcut returns the share of plain products' time that Winograd's method leaves of a product. It tries asImages
+// on a module of that product alone.
+func (c compiler) shortcut(v *hlo.Value, steady bool) (share float64) {
+	if v.Op != hlo.Convolution || v.DType != tensor.Float32 {
+		return 1
+	}
+	b, t := hlo.NewBuilder(), &tiler{target: c.Target, room: roomBytes}
+	m, err := b.Finish(b.Emit(rewrite.WithOperands(v, b.Parameter(v.Operands[0].Type), b.Parameter(v.Operands[1].Type))))
+	if err != nil {
+		return 1
+	}
+	m.Steady[1] = steady
+	if _, err := rewrite.Sweep(m, func(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
+		if t.Rewriter = r; v.Op != hlo.Convolution {
+			return nil
+		}
+		_, _, share = t.fastestWinograd(v, steady)
+		return t.asImages(v)
+	}, 1); err != nil {
+		return 1
+	}
+	return share
 }
 
 // fastestWinograd returns the fastest form, the bytes that it adds to the weights, and the share of plain products' time that it takes.
