@@ -3,7 +3,6 @@ package tensor
 import (
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/trestle-ml/trestle/internal/base/limit"
 	"github.com/trestle-ml/trestle/pkg/status"
@@ -46,14 +45,18 @@ func (s Shape) Strides() []int {
 
 // String returns the shape as "[2,3]", with "?" for a negative dimension.
 func (s Shape) String() string {
-	dims := make([]string, len(s))
+	text := append(make([]byte, 0, 64), '[')
 	for i, dim := range s {
-		dims[i] = "?"
-		if dim >= 0 {
-			dims[i] = strconv.Itoa(dim)
+		if i > 0 {
+			text = append(text, ',')
+		}
+		if dim < 0 {
+			text = append(text, '?')
+		} else {
+			text = strconv.AppendInt(text, int64(dim), 10)
 		}
 	}
-	return "[" + strings.Join(dims, ",") + "]"
+	return string(append(text, ']'))
 }
 
 // CheckSize returns an error unless a tensor of this type and shape can be allocated.

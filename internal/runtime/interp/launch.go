@@ -2,7 +2,6 @@ package interp
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"slices"
 	"strconv"
@@ -70,6 +69,8 @@ type launch struct {
 	template *bounded.Template
 	// hostFailed is set if host work has failed that program, perhaps in a check of its own.
 	hostFailed bool
+	// fromVariables ends inputs, key and args.
+	fromVariables variableInputs
 }
 
 func (l *loader) launch(ctx context.Context, step *graph.Step) (action, error) {
@@ -184,6 +185,9 @@ func (l *launch) recycle() {
 	clear(l.inputs)
 	clear(l.args)
 	clear(l.results)
+	if !l.fromVariables.allSteady { // the values that the call has replaced must not be kept alive
+		l.fromVariables.forget()
+	}
 	l.updates = nil
 	l.call, l.inputs, l.args, l.results, l.tickets = nil, l.inputs[:0], l.args[:0], l.results[:0], nil
 	l.fit, l.template, l.hostFailed = nil, nil, false
@@ -198,23 +202,9 @@ func (l *launch) isKnown(i int) bool {
 // gather collects the inputs, and makes the key of the program for them.
 func (l *launch) gather(ctx context.Context, f *frame) (err error) {
 	l.call, l.key = f.call, append(l.key[:0], l.site.key...)
-	for _, number := range l.step.In {
-		l.inputs = append(l.inputs, f.values[number])
-	}
-	for _, v := range l.variables {
-		l.inputs = append(l.inputs, value{weight: v.current.Load()})
-	}
-	for i, input := range l.inputs {
-		if input.isDead() {
-			l.key = append(l.key, byte(tensor.Invalid))
-			continue
-		}
-		t := input.typeOf()
-		l.key = append(l.key, byte(t.DType), byte(t.Rank()))
-		for _, dim := range t.Shape {
-			l.key = binary.AppendUvarint(l.key, uint64(dim))
-		}
-		if l.isKnown(i) {
+	for i, number := range l.step.In {
+		input := f.values[number]
+		if l.inputs, l.key = append(l.inputs, input), input.appendType(l.key); !input.isDead() && l.isKnown(i) {
 			known, err := input.load(ctx)
 			if err != nil {
 				return err
@@ -222,11 +212,17 @@ func (l *launch) gather(ctx context.Context, f *frame) (err error) {
 			l.inputs[i], l.key = value{tensor: known}, append(l.key, known.Bytes()...)
 		}
 	}
+	l.fromVariables.read(l.site)
+	l.inputs, l.key = append(l.inputs, l.fromVariables.values...), append(l.key, l.fromVariables.key...)
 	return nil
 }
 
 func (l *launch) execute(ctx context.Context, f *frame, p *program) error {
 	for i, input := range l.inputs {
+		if i == len(l.roles) && l.fromVariables.allSteady {
+			l.args = append(l.args, l.fromVariables.args...)
+			break
+		}
 		if input.isDead() {
 			continue
 		}

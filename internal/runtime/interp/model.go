@@ -39,6 +39,8 @@ type Model struct {
 	tracking bool
 	// writes counts the steps that have written a variable or a table.
 	writes atomic.Uint64
+	// stores counts the changes to variables. It never goes back, as writes does when they are undone.
+	stores atomic.Uint64
 	// callsOut is set once a plan has been loaded that needs a worker or a host executor.
 	callsOut atomic.Bool
 }
@@ -84,8 +86,7 @@ func (m *Model) Missing(plan *graph.Plan) []string {
 type variable struct {
 	name    string
 	current atomic.Pointer[weight]
-	// writes is the model's counter.
-	writes  *atomic.Uint64
+	model   *Model
 	tracked trackedVariable
 }
 
@@ -106,17 +107,22 @@ func (v *variable) set(to value) {
 	if w != nil {
 		w.outlivesCall.Store(true)
 	}
-	if grown := w.heldBytes() - v.current.Swap(w).heldBytes(); grown > 0 {
+	if grown := w.heldBytes() - v.swap(w).heldBytes(); grown > 0 {
 		ledger.Process.AddHeap(grown) // what made it has reserved it only for a while
 	}
-	v.writes.Add(1)
+	v.model.writes.Add(1)
+}
+
+func (v *variable) swap(w *weight) (old *weight) {
+	defer v.model.stores.Add(1)
+	return v.current.Swap(w)
 }
 
 func (m *Model) variable(name string) *variable {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.variables[name] == nil {
-		m.variables[name] = &variable{name: name, writes: &m.writes}
+		m.variables[name] = &variable{name: name, model: m}
 	}
 	return m.variables[name]
 }

@@ -183,6 +183,6 @@ func (m *Model) rollBack(values map[*variable]*weight) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, v := range m.variables {
-		v.current.Store(values[v])
+		v.swap(values[v])
 	}
 }
