@@ -17,7 +17,7 @@
 //
 // Another core may have written the kernel, perhaps where an older one lay. Invalidating reaches every
 // core's instruction cache, but only a core's own ISB discards what it has already fetched.
-TEXT ·call(SB), 0, $5128-16
+TEXT ·call(SB), 0, $8200-16
 	MOVD FPCR, R1
 	MOVD R1, 8(RSP)
 	ORR  $FLUSH_SUBNORMALS, R1

@@ -15,7 +15,7 @@ import (
 )
 
 // FrameSize is how many bytes of stack a kernel may use. They start 8 bytes above the stack pointer, or 16 on arm64.
-const FrameSize = 5120
+const FrameSize = 8192
 
 const codeAlignment = 64
 

@@ -22,9 +22,12 @@ func (s *sweep) emit(a *vector.Asm) {
 		e.eachRow(func(height int) { e.eachColumn(func(width int) { e.tile(height, width) }) })
 	} else {
 		e.eachColumn(func(width int) {
+			if e.chunk > 0 {
+				e.streamColumn(width)
+				return
+			}
 			if e.fetches {
-				e.locateWeights(e.ahead)
-				a.Int(vector.Plus, e.ahead, arg(a, argAhead))
+				e.aim()
 			}
 			e.eachRow(func(height int) { e.tile(height, width) })
 		})
@@ -33,6 +36,12 @@ func (s *sweep) emit(a *vector.Asm) {
 	a.Advance(e.row, 1)
 	a.Save(arg(a, argBatch), e.row)
 	a.JumpIf(e.row, vector.LT, arg(a, argBatchEnd), top)
+}
+
+// aim points ahead at the weights that follow the column's own.
+func (e *productEmitter) aim() {
+	e.locateWeights(e.ahead)
+	e.a.Int(vector.Plus, e.ahead, arg(e.a, argAhead))
 }
 
 // run is a stretch of an axis whose tiles all have the same size.
@@ -123,14 +132,17 @@ func (e *productEmitter) tile(height, width int) {
 		column := i % t.vectors * lanes
 		cells[i] = cell{value: sum, row: i / t.vectors, column: column, lanes: min(lanes, width-column)}
 	}
-	if e.resumes {
-		e.tail.reload(a, corner, cells)
-	} else {
+	switch {
+	case !e.resumes:
 		for _, sum := range t.sums {
 			a.Zero(sum)
 		}
+	case e.chunk > 0:
+		t.eachWaiting(func(sum vector.Vec, place vector.Mem) { a.Load(vector.Word, sum, place, lanes) })
+	default:
+		e.tail.reload(a, corner, cells)
 	}
-	if e.warms || e.rows <= fewRows && e.batches == 1 {
+	if e.finishes && (e.warms || e.rows <= fewRows && e.batches == 1) {
 		e.tail.fetch(a, corner, cells)
 	}
 	if e.forNext != nil {
@@ -141,16 +153,22 @@ func (e *productEmitter) tile(height, width int) {
 	t.sourceRows, t.pointers = e.locateRows(height)
 	t.fetchFewRows()
 	t.weights = a.Reg()
-	e.locateWeights(t.weights)
+	if e.locateWeights(t.weights); e.chunk > 0 && e.resumes {
+		t.skipRead()
+	}
 	t.locateFurtherPanels(width)
 	t.accumulate(e.steps, position{})
 	a.FreeReg(append(t.pointers, t.panelPointers()...)...)
 	if t.nextStride != 0 {
 		a.FreeReg(t.nextRows)
 	}
-	if e.finishes {
+	switch {
+	case e.finishes:
 		e.tail.emit(a, corner, cells)
-	} else {
+	case e.chunk > 0:
+		t.eachWaiting(func(sum vector.Vec, place vector.Mem) { a.Store(vector.Word, place, sum, lanes) })
+		a.Free(t.sums...)
+	default:
 		(&tail{result: e.tail.result, first: e.tail.first}).emit(a, corner, cells)
 	}
 }
@@ -264,8 +282,8 @@ func (t *tileEmitter) innerLoop(turns, steps int, body func()) {
 }
 
 // outerLoop keeps its counter in the frame, as the rows may need all the registers.
-func (t *tileEmitter) outerLoop(turns int, saved vector.Mem, body func()) {
-	a, top, counter := t.a, t.a.NewLabel(), t.a.Reg()
+func (e *productEmitter) outerLoop(turns int, saved vector.Mem, body func()) {
+	a, top, counter := e.a, e.a.NewLabel(), e.a.Reg()
 	a.Set(counter, vector.Imm(turns))
 	a.Save(saved, counter)
 	a.FreeReg(counter)

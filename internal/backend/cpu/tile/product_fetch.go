@@ -15,11 +15,11 @@ const fewRows = 2
 // and the steps would wait for one line after another.
 func (t *tileEmitter) fetchFewRows() {
 	const mostBytes = 4 << 10
-	if t.rows > fewRows || t.batches > 1 || !t.areAdjacent(t.steps) {
+	if t.rows > fewRows || t.batches > 1 || t.resumes || !t.areAdjacent(t.depth) {
 		return
 	}
 	for _, row := range t.sourceRows {
-		for offset := 0; offset < min(t.steps.size()*floatSize, mostBytes); offset += kernel.Alignment {
+		for offset := 0; offset < min(t.depth.size()*floatSize, mostBytes); offset += kernel.Alignment {
 			t.a.Prefetch(vector.L1, row.Plus(offset))
 		}
 	}
@@ -34,8 +34,12 @@ func (t *tileEmitter) fetch(steps int) {
 	} else if t.fetchesNextKernel {
 		share = steps * nextPerStep
 	}
+	cache := vector.L2
+	if t.chunk > 0 {
+		cache = vector.L1
+	}
 	for offset := 0; offset < share; offset += kernel.Alignment {
-		t.a.Prefetch(vector.L2, vector.At(t.ahead, offset))
+		t.a.Prefetch(cache, vector.At(t.ahead, offset))
 	}
 	t.a.Advance(t.ahead, share)
 }

@@ -33,6 +33,8 @@ type sweep struct {
 	byRows bool
 	// fetches is set if tiles fetch the next panel, and warms if each first asks for the memory that its tail will touch.
 	fetches, warms bool
+	// chunk is how many steps of the depth the tiles take at a time, if the weights stream through the first-level cache.
+	chunk int
 	// together is how many batches an item covers: all of them if they share cache lines, as feature groups do.
 	together int
 	// A batch has some blocks, a block some strips, and a strip some items.
@@ -55,7 +57,7 @@ func (p *product) whole() slab { return slab{steps: p.depth, finishes: true} }
 func (p *product) slabs(cpu target.Target) (slabs []slab) {
 	stepBytes := 2*p.panelWidth*floatSize + min(p.rows, minBlockRows)*p.freshBytes()/max(1, p.depth.size())
 	count := basics.CeilDiv(p.depth.size()*stepBytes, cpu.L2)
-	if count < 2 || p.panels == 1 || p.rowTiles() == 1 || p.head != nil || p.tail.size() != floatSize {
+	if count < 2 || p.panels == 1 || p.rowTiles() == 1 || p.head != nil || p.tail.size() != floatSize || p.arrange(cpu, p.whole()).chunk > 0 {
 		return []slab{p.whole()}
 	}
 	outer, inner := p.depth[0], p.depth[1:]
@@ -90,6 +92,9 @@ func (p *product) arrange(cpu target.Target, part slab) *sweep {
 	s.warms = part.finishes && (p.batches*p.rows*p.columns*p.tail.size() > cpu.L2/4 || cpu.Threads > 1 && !s.byRows)
 	s.perStrip = 1 // for cycles to estimate a whole strip
 	s.perStrip = evenParts(p.batches/s.together*s.blocks*s.strips, basics.CeilDiv(s.cycles(cpu.Lanes), maxCallCycles), stripTiles, cpu.Threads)
+	if s.perStrip == 1 && s.blocks == 1 {
+		s.chunk = s.chunkFor(cpu)
+	}
 	return s
 }
 

@@ -153,6 +153,7 @@ func (w *winograd) multiplication(c *compiler, patches int) *sweep {
 	p.shapeTiles(c.Target)
 	p.width = w.panelWidth
 	s := &sweep{product: p, slab: p.whole(), blocks: 1, fetches: true}
+	s.chunk = s.chunkFor(c.Target)
 	s.code = c.function(s.emit)
 	return s
 }
