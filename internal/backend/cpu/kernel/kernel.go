@@ -2,6 +2,7 @@
 package kernel
 
 import (
+	"math"
 	"unsafe"
 
 	"github.com/trestle-ml/trestle/internal/base/arena"
@@ -137,6 +138,13 @@ func Sequence(name string, kernels ...*Kernel) *Kernel {
 func Grain(cycles int) int {
 	const worthwhile = 16 << 10
 	return max(1, worthwhile/max(cycles, 1))
+}
+
+// Shares returns among how many threads a loop of some cycles is soonest done, even if it is too short for a Grain each.
+// Each thread takes its share of the work off the others, and adds a fixed time to the start and the end.
+func Shares(cycles, threads int) int {
+	const perThread = 1 << 10
+	return max(1, min(threads, int(math.Sqrt(float64(cycles/perThread)))))
 }
 
 // Slice returns count elements at an address.

@@ -137,7 +137,7 @@ func (c *compiler) loop(name string, items, cycles int, body kernel.Body) *kerne
 }
 
 func evenGrain(items, cycles, threads int) int {
-	ranges := basics.CeilDiv(items, kernel.Grain(cycles))
+	ranges := max(basics.CeilDiv(items, kernel.Grain(cycles)), min(items, kernel.Shares(items*cycles, threads)))
 	if ranges > threads {
 		ranges = ranges / threads * threads
 	}
