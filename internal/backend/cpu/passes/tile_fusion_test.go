@@ -104,6 +104,7 @@ func TestLargeTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 		{"slabs of the depth", "dot+tail", func(c *tileCase) *hlo.Value { return relu(c.dense(c.operand(false, 130, 2101), 70)) }},
 		{"slabs of a window", "convolution+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 4, 5, 180), 7, 1, 70) }},
 		{"a shallow convolution, by lines", "convolution+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 5, 27, 37, 2), 5, 1, 20) }},
+		{"chunks of the depth", "dot+tail", func(c *tileCase) *hlo.Value { return relu(c.dense(c.operand(false, 9, 1001), 250)) }},
 		{"one row", "dot+tail", func(c *tileCase) *hlo.Value { return c.dense(c.operand(false, 1, 200), 1001) }},
 		{"many small products", "dot", func(c *tileCase) *hlo.Value {
 			return c.operand(false, 300, 7, 9).DotGeneral(c.operand(false, 300, 9, 11),

@@ -159,7 +159,7 @@ func (ch *chain) cutIntoLines(cpu target.Target) bool {
 	}
 	ch.down = ch.outer[last]
 	ch.sourceLines, ch.lines = images*ch.down.in, images*ch.down.out
-	if ch.lines < minLines {
+	if ch.lines < minLines || ch.inner.in == 1 { // a product of one row at a time waits for its weights
 		return false
 	}
 	if ch.slice, ch.atOnce = ch.channels, 1; ch.before != nil && !ch.cutBefore(cpu, images) {

@@ -45,8 +45,11 @@ func (s *slide) inside(position int) (first, count int) {
 const (
 	// maxOuterWindows is how many dimensions besides the innermost may have a window or padding.
 	maxOuterWindows = 4
-	// The taps of the innermost dimension are unrolled, with a copy for each tile that meets the padding.
-	maxUnrolledSteps, maxUnrolledPadding = 512, 32
+	// The taps of the innermost dimension are unrolled, with a copy for each tile that meets the padding. In a tile with
+	// more steps than maxUnrolledSteps, those that miss the padding make a loop.
+	maxUnrolledSteps, maxUnrolledPadding = 512, 64
+	// maxTileSteps keeps a tile short, however many channels it has.
+	maxTileSteps = 8 << 10
 	// heldTaps is how many weights are in registers at once.
 	heldTaps = 5
 )
@@ -200,7 +203,7 @@ func (w *window) arrange(slides []slide, longestRun int) {
 	if last := len(w.outer) - 1; last >= 0 {
 		s := w.outer[last]
 		padding := max(s.low, s.source(s.out-1, s.taps-1)+1-s.in)
-		if s.taps*min(s.out, longestRun) <= maxUnrolledSteps && padding <= maxUnrolledPadding {
+		if s.taps*min(s.out, longestRun) <= maxTileSteps && padding <= maxUnrolledPadding {
 			w.outer, w.inner = w.outer[:last], s
 		}
 	}

@@ -111,11 +111,7 @@ func (e *windowEmitter) lead() int {
 // outermost loop where they end.
 func (e *windowEmitter) outerTaps(slides []slide, word int, source, weights vector.Reg) {
 	if len(slides) == 0 {
-		for first := 0; first < e.inner.taps; first += heldTaps {
-			for member := range e.group {
-				e.innerTaps(first, min(heldTaps, e.inner.taps-first), member, source, weights)
-			}
-		}
+		e.allInnerTaps(source, weights)
 		return
 	}
 	a, counter := e.a, e.a.Reg()
@@ -139,6 +135,37 @@ func (e *windowEmitter) outerTaps(slides []slide, word int, source, weights vect
 		}
 	}
 	a.FreeReg(counter)
+}
+
+// allInnerTaps takes in the taps of the innermost dimension, and leaves the pointers as they were.
+func (e *windowEmitter) allInnerTaps(source, weights vector.Reg) {
+	a, s := e.a, e.inner
+	some := func(first int) {
+		for member := range e.group {
+			e.innerTaps(first, min(heldTaps, s.taps-first), member, source, weights)
+		}
+	}
+	advance := func(taps int) {
+		a.Advance(source, taps*s.dilation*s.step)
+		a.Advance(weights, taps*s.weightStep)
+	}
+	// The first position is the last to leave the padding, and the last position the first to reach it again.
+	start, _ := s.inside(e.first)
+	skipped, count := s.inside(e.first + len(e.sums) - 1)
+	for first := 0; first < s.taps; {
+		turns := (skipped + count - first) / heldTaps
+		if first < start || turns < 2 || s.taps*len(e.sums) <= maxUnrolledSteps {
+			some(first)
+			first += heldTaps
+			continue
+		}
+		a.Repeat(turns, func() {
+			some(first)
+			advance(heldTaps)
+		})
+		advance(-turns * heldTaps)
+		first += turns * heldTaps
+	}
 }
 
 // innerTaps takes in count taps of every position in the tile, from one member of each group of channels.
