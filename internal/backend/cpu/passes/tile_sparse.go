@@ -26,7 +26,7 @@ func (t *tiler) skippingZeros(multiply func(source, packed *hlo.Value) *hlo.Valu
 	return t.Fusion(tile.Kind, region, source, packed, finite)[0]
 }
 
-// isRectified reports whether v comes from a ReLU by steps that keep its zeros.
+// isRectified reports whether v comes from a ReLU by steps that keep its zeros, or as a max pool does, many of them.
 func isRectified(v *hlo.Value) bool {
 	const farthest = 8
 	isZero := func(x *hlo.Value) bool { return rewrite.Number(x) == 0 }
@@ -36,9 +36,22 @@ func isRectified(v *hlo.Value) bool {
 			return slices.ContainsFunc(v.Operands, isZero)
 		case hlo.Minimum, hlo.Pad, hlo.Concatenate, hlo.Reshape, hlo.Transpose, hlo.Slice:
 			v = v.Operands[0]
+		case hlo.Result:
+			if !isMaxPool(v) {
+				return false
+			}
+			v = v.Operands[0].Operands[0]
 		default:
 			return false
 		}
 	}
 	return false
+}
+
+func isMaxPool(v *hlo.Value) bool {
+	if !isTile(v) {
+		return false
+	}
+	pool := v.Operands[0].Regions[0].Results[0]
+	return pool.Op == hlo.ReduceWindow && pool.Combiner == hlo.Maximum
 }

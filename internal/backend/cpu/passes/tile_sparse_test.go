@@ -93,3 +93,15 @@ func TestOnlyAReLUsResultTimesWeightsIsSearchedForZeros(t *testing.T) {
 		}
 	}
 }
+
+func TestZerosAreSoughtAfterAMaxPoolButNotAnAverage(t *testing.T) {
+	for combiner, want := range map[hlo.Op]bool{hlo.Maximum: true, hlo.Add: false} {
+		_, kernels := checkTiles(t, 1, func(c *tileCase) *hlo.Value {
+			pooled := c.rectified(1, 8, 8, 64).ReduceWindow(combiner, hlo.Window{Sizes: []int{1, 2, 2, 1}, Strides: []int{1, 2, 2, 1}})
+			return pooled.Reshape(1, 1024).MatMul(c.operand(true, 1024, 128))
+		})
+		if skipsZeros(kernels) != want && tested.Sifts {
+			t.Errorf("after a pool by %v, ran %v", combiner, kernels)
+		}
+	}
+}
