@@ -9,14 +9,14 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// Winograd's kernel takes images, and no dilation. These rewrites bring other convolutions to that form, or return nil.
+// Winograd's kernel takes images, with no stride and no dilation. These rewrites bring other convolutions to that form, or return nil.
 
 // asImages returns the first of them that pays.
 func (t *tiler) asImages(v *hlo.Value) *hlo.Value {
 	if v.FeatureGroups > 1 {
 		return nil
 	}
-	for _, rewrite := range []func(*hlo.Value) *hlo.Value{t.alongOneAxis, withoutDilation, t.byPlanes} {
+	for _, rewrite := range []func(*hlo.Value) *hlo.Value{t.alongOneAxis, withoutDilation, t.withoutStride, t.byPlanes} {
 		if rewritten := rewrite(v); rewritten != nil {
 			return rewritten
 		}
@@ -31,6 +31,12 @@ func (t *tiler) paysForACopy(v *hlo.Value, results, kernel tensor.Shape, w *hlo.
 	flat.Shape, flat.Window, flat.Operands, weights.Shape = results, w, []*hlo.Value{v.Operands[0], &weights}, kernel
 	_, _, share := t.fastestWinograd(&flat, t.Steady(v.Operands[1]))
 	return share <= mostShare
+}
+
+// plainWindow returns the window of a kernel that moves over an image a pixel at a time, with no padding.
+func plainWindow(kernel tensor.Shape) *hlo.Window {
+	ones, zeros := []int{1, 1}, []int{0, 0}
+	return &hlo.Window{Sizes: kernel[:2], Strides: ones, Dilations: ones, BaseDilations: ones, Low: zeros, High: zeros}
 }
 
 // alongOneAxis is for a window with taps along one dimension only. The dimensions before that one become the batch. Positions
@@ -49,8 +55,7 @@ func (t *tiler) alongOneAxis(v *hlo.Value) *hlo.Value {
 	if results[2] == 1 { // the kernel takes a row of patches at a time
 		flat[0], flat[1], results[1], results[2], along = 1, taps, 1, length, 2
 	}
-	ones := []int{1, 1}
-	if !t.paysForACopy(v, results, flat, &hlo.Window{Sizes: flat[:2], Strides: ones, Dilations: ones, BaseDilations: ones, Low: []int{0, 0}, High: []int{0, 0}}) {
+	if !t.paysForACopy(v, results, flat, plainWindow(flat)) {
 		return nil
 	}
 	w.High = resized(w.High, dim, w.High[dim]+length*apart-v.Shape[axis])
@@ -76,6 +81,24 @@ func withoutDilation(v *hlo.Value) *hlo.Value {
 	y := apart.Reshape(images*down*across, tall, wide, in).Convolve(kernel, hlo.Window{}, 1, 1)
 	y = y.Reshape(images, down, across, height, width, out).Transpose(0, 3, 1, 4, 2, 5)
 	return y.Reshape(images, height*down, width*across, out).Slice(make([]int, v.Rank()), v.Shape, nil)
+}
+
+// withoutStride is for a window that is a whole number of strides. The pixels within a stride become channels.
+func (t *tiler) withoutStride(v *hlo.Value) *hlo.Value {
+	x, kernel, w := v.Operands[0], v.Operands[1], *v.Window
+	if len(w.Sizes) != 2 || basics.AllEqual(w.Strides, 1) || !basics.AllEqual(w.Dilations, 1) || w.Sizes[0]%w.Strides[0] != 0 || w.Sizes[1]%w.Strides[1] != 0 {
+		return nil
+	}
+	down, across, in := w.Strides[0], w.Strides[1], x.Shape[3]
+	stacked := tensor.Shape{w.Sizes[0] / down, w.Sizes[1] / across, down * across * in, v.Shape[3]}
+	if !t.paysForACopy(v, v.Shape, stacked, plainWindow(stacked)) {
+		return nil
+	}
+	height, width := v.Shape[1]+stacked[0]-1, v.Shape[2]+stacked[1]-1
+	w.High = []int{height*down - w.Low[0] - x.Shape[1], width*across - w.Low[1] - x.Shape[2]}
+	x = padded(x, &w).Reshape(v.Shape[0], height, down, width, across*in).Transpose(0, 1, 3, 2, 4).Reshape(v.Shape[0], height, width, stacked[2])
+	kernel = kernel.Reshape(stacked[0], down, stacked[1], across*in*v.Shape[3]).Transpose(0, 2, 1, 3)
+	return x.Convolve(kernel.Reshape(stacked...), hlo.Window{}, 1, 1)
 }
 
 // byPlanes is for a convolution over volumes. The planes under the window's first dimension become channels.

@@ -164,6 +164,20 @@ func (c *tileCase) depthwise() *hlo.Value {
 	return c.convolve(w, spatial, c.oneOf(2, 8, 13, 19), 1, c.oneOf(1, 1, 1, 2))
 }
 
+// longWindow returns a depthwise convolution, one with small groups, or a pooling, with too many taps to unroll.
+func (c *tileCase) longWindow() *hlo.Value {
+	w := hlo.Window{
+		Sizes: []int{c.oneOf(1, 1, 2), c.oneOf(20, 33, 64, 87)}, Strides: []int{1, c.oneOf(1, 1, 2)}, Dilations: []int{1, c.oneOf(1, 1, 2)},
+		Low: []int{0, c.oneOf(-2, 0, 16, 43, 64, 70)}, High: []int{0, c.oneOf(-2, 0, 16, 43, 64)},
+	}
+	spatial := []int{2, max(9, w.Sizes[1]*w.Dilations[1]-w.Low[1]-w.High[1]) + c.IntN(90)}
+	if c.sometimes() {
+		return c.operand(false, 2, spatial[0], spatial[1], 19).ReduceWindow([]hlo.Op{hlo.Add, hlo.Maximum}[c.IntN(2)], overImages(w))
+	}
+	group := c.oneOf(1, 1, 2)
+	return c.convolve(w, spatial, c.oneOf(8, 19), group, group)
+}
+
 func (c *tileCase) threeByThree() *hlo.Value {
 	w := hlo.Window{Sizes: []int{3, 3}, Low: c.numbers(2, -1, 2), High: c.numbers(2, -1, 2)}
 	return c.convolve(w, c.numbers(2, 7, 16), 1, c.oneOf(16, 19), c.oneOf(16, 21))
@@ -178,6 +192,14 @@ func (c *tileCase) otherPatches() *hlo.Value {
 	}
 	sums := c.convolve(w, c.numbers(2, 10, 16), 1, c.oneOf(32, 35), c.oneOf(32, 37))
 	return sums.Mul(sums.Scalar(1.0 / 4)) // the tolerance is for results of about 1
+}
+
+// wholeStrides returns a convolution whose window is a whole number of strides.
+func (c *tileCase) wholeStrides() *hlo.Value {
+	w := hlo.Window{Strides: []int{c.oneOf(1, 2, 2, 3), c.oneOf(2, 2, 4)}, Low: c.numbers(2, -1, 2), High: c.numbers(2, -1, 2)}
+	w.Sizes = []int{w.Strides[0] * c.oneOf(2, 3), w.Strides[1] * c.oneOf(2, 3)}
+	sums := c.convolve(w, []int{w.Strides[0]*12 + c.IntN(4), w.Strides[1]*12 + c.IntN(4)}, 1, c.oneOf(8, 11), c.oneOf(64, 69))
+	return sums.Mul(sums.Scalar(1.0 / 4))
 }
 
 // oneAxis returns a convolution whose window has taps along just one of its dimensions.
@@ -348,8 +370,10 @@ func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 		{"narrow", "convolution", 40, (*tileCase).narrowConvolution},
 		{"transposed", "convolution", 60, (*tileCase).transposedConvolution},
 		{"depthwise", "depthwise", 80, (*tileCase).depthwise},
+		{"long window", "depthwise", 40, (*tileCase).longWindow},
 		{"winograd", "winograd", 20, (*tileCase).threeByThree},
 		{"other patches", "winograd", 30, (*tileCase).otherPatches},
+		{"whole strides", "winograd", 12, (*tileCase).wholeStrides},
 		{"one axis", "winograd", 20, (*tileCase).oneAxis},
 		{"volume", "winograd", 12, (*tileCase).volume},
 		{"gradient", "convolution", 40, (*tileCase).filterGradient},
