@@ -35,7 +35,7 @@ var simplifications = map[hlo.Op][]rewrite.Rule{
 	hlo.Gather:             {gatherAsSlice},
 	hlo.Reduce:             {reduceNothing, sinkTransposeBelowReduce},
 	hlo.ReduceWindow:       {padWindow},
-	hlo.Convolution:        {padConvolution},
+	hlo.Convolution:        {padConvolution, trimKernel},
 	hlo.DotGeneral:         {absorbDotTransposes},
 	hlo.Check:              {dropPassingCheck},
 	hlo.Case:               {inlineKnownCase},

@@ -43,6 +43,26 @@ func padConvolution(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
 	return withPadding(r, v, x.Operands[0], low, high)
 }
 
+// trimKernel drops the taps at a kernel's ends that only ever lie on the padding, as most do on an image that is smaller than the window.
+func trimKernel(_ *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
+	x, kernel, w := v.Operands[0], v.Operands[1], *v.Window
+	if v.Size() == 0 || !basics.AllEqual(w.BaseDilations, 1) {
+		return nil
+	}
+	starts, limits := make([]int, kernel.Rank()), kernel.Shape.Clone()
+	w.Low, w.High = slices.Clone(w.Low), slices.Clone(w.High)
+	for i, dilation := range w.Dilations {
+		first := basics.CeilDiv(max(0, w.Low[i]-(v.Shape[1+i]-1)*w.Strides[i]), dilation)
+		if end := min(w.Sizes[i], basics.CeilDiv(max(0, w.Low[i]+x.Shape[1+i]), dilation)); first < end {
+			starts[i], limits[i], w.Low[i], w.High[i] = first, end, w.Low[i]-first*dilation, w.High[i]-(w.Sizes[i]-end)*dilation
+		}
+	}
+	if basics.AllEqual(starts, 0) && kernel.Shape.Equal(limits) {
+		return nil
+	}
+	return x.ConvolveInto(v.DType, kernel.Slice(starts, limits, nil), w, v.FeatureGroups, v.BatchGroups)
+}
+
 // centreBeforePadding moves a pad of quantised integers after the steps that take away their zero point, where a window can take it over.
 func centreBeforePadding(r *rewrite.Rewriter, v *hlo.Value) *hlo.Value {
 	padded := v.Operands[0]
