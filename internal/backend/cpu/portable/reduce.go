@@ -46,6 +46,16 @@ func sum[T number](x, _ []T) T {
 	return (a + b) + (c + d)
 }
 
+// runningSums keeps the total in a register, as reading it back from out takes several times as long as adding to it.
+func runningSums[T number](out, x []T) {
+	total := x[0]
+	out[0] = total
+	for i := 1; i < len(x); i++ {
+		total += x[i]
+		out[i] = total
+	}
+}
+
 func (m *combiner[T]) foldByHalves(x, lanes []T) T {
 	lanes = lanes[:copy(lanes, x)]
 	for rest := x[len(lanes):]; len(rest) > 0; {
@@ -134,6 +144,10 @@ func (m *combiner[T]) scan(v *hlo.Value) *kernel.Kernel {
 	return loop(v.Shape[:v.Axis].Size(), 8+4*length, 0, func(c *kernel.Call, _ *kernel.Worker, start, end int) {
 		for i := start; i < end; i++ {
 			out, x := part[T](c.Buffers[1], i*length, (i+1)*length), part[T](c.Buffers[0], i*length, (i+1)*length)
+			if inner == 1 && v.Combiner == hlo.Add {
+				runningSums(out, x)
+				continue
+			}
 			copy(out, x[:inner])
 			// The loop goes in order, so it reads what it wrote one row earlier.
 			m.pairwise(out[inner:], out, x[inner:])
