@@ -47,7 +47,7 @@ const (
 	maxOuterWindows = 4
 	// The taps of the innermost dimension are unrolled, with a copy for each tile that meets the padding. In a tile with
 	// more steps than maxUnrolledSteps, those that miss the padding make a loop.
-	maxUnrolledSteps, maxUnrolledPadding = 512, 64
+	maxUnrolledSteps, maxUnrolledPadding = 512, 160
 	// maxTileSteps keeps a tile short, however many channels it has.
 	maxTileSteps = 8 << 10
 	// heldTaps is how many weights are in registers at once.

@@ -179,6 +179,9 @@ func (e *windowEmitter) innerTaps(first, count, member int, source, weights vect
 			}
 		}
 	}
+	if len(uses) == 0 {
+		return
+	}
 	var held []vector.Vec
 	product, weightElem := vector.Floats, vector.Word
 	if e.tail.core.DType.IsInteger() {
