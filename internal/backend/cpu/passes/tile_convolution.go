@@ -35,6 +35,9 @@ func (t *tiler) convolution(v *hlo.Value) *hlo.Value {
 	if !isFloat || t.isOfBFloat16(v) && !t.winogradBeatsBFloat16(v) {
 		return t.byProducts(v)
 	}
+	if sum := tapsAsChannels(v, t.target.Lanes); sum != nil {
+		return sum
+	}
 	if wider := positionsAsChannels(v, t.target.Lanes); wider != nil {
 		return t.unlessNaN(wider, v)
 	}
@@ -66,7 +69,7 @@ func (t *tiler) byProducts(v *hlo.Value) *hlo.Value {
 }
 
 // depthwiseAsSum writes a small depthwise convolution as a term for each tap, for a loop kernel, or returns nil.
-func depthwiseAsSum(v *hlo.Value) (sum *hlo.Value) {
+func depthwiseAsSum(v *hlo.Value) *hlo.Value {
 	const mostTaps = 25
 	w, channels := v.Window, v.Shape[v.Rank()-1]
 	taps := tensor.Shape(w.Sizes).Size()
@@ -75,19 +78,28 @@ func depthwiseAsSum(v *hlo.Value) (sum *hlo.Value) {
 		return nil
 	}
 	x, weights := padded(v.Operands[0], w), v.Operands[1].Reshape(taps, channels)
-	for tap := range taps {
-		starts, limits := make([]int, v.Rank()), v.Shape.Clone()
-		for i, stride := range tensor.Shape(w.Sizes).Strides() {
-			starts[i+1] = tap / stride % w.Sizes[i] * w.Dilations[i]
-			limits[i+1] = starts[i+1] + (v.Shape[i+1]-1)*w.Strides[i] + 1
-		}
-		term := x.Slice(starts, limits, slices.Concat([]int{1}, w.Strides, []int{1})).Mul(weights.SliceAxis(0, tap, tap+1).Reshape(channels))
-		if sum != nil {
-			term = sum.Add(term)
-		}
-		sum = term
+	return joinTaps(hlo.Add, taps, func(tap int) *hlo.Value {
+		return underTap(x, v, tap).Mul(weights.SliceAxis(0, tap, tap+1).Reshape(channels))
+	})
+}
+
+// joinTaps combines a term for each of some taps.
+func joinTaps(combiner hlo.Op, taps int, term func(tap int) *hlo.Value) *hlo.Value {
+	joined := term(0)
+	for tap := 1; tap < taps; tap++ {
+		joined = joined.Apply(combiner, term(tap))
 	}
-	return sum
+	return joined
+}
+
+// underTap returns the pixels of a padded image that one of a convolution's taps passes over.
+func underTap(x, conv *hlo.Value, tap int) *hlo.Value {
+	w, starts, limits := conv.Window, make([]int, x.Rank()), x.Shape.Clone()
+	for i, stride := range tensor.Shape(w.Sizes).Strides() {
+		starts[i+1] = tap / stride % w.Sizes[i] * w.Dilations[i]
+		limits[i+1] = starts[i+1] + (conv.Shape[i+1]-1)*w.Strides[i] + 1
+	}
+	return x.Slice(starts, limits, slices.Concat([]int{1}, w.Strides, []int{1}))
 }
 
 // mostlyPadding reports whether a padded copy of a convolution's input would dwarf its operands and result,

@@ -205,3 +205,19 @@ func TestVastPaddingIsNotCopied(t *testing.T) {
 		t.Errorf("a call runs %q, want the convolution as it was", perCall(m))
 	}
 }
+
+func TestNarrowWindowsFillTheVectors(t *testing.T) {
+	for name, test := range map[string]struct {
+		want  []string
+		build func(c *tileCase) *hlo.Value
+	}{
+		"a convolution to one channel": {[]string{"dot"}, func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 9, 40, 96), 3, 1, 1) }},
+		"a sum over neighbouring channels": {nil, func(c *tileCase) *hlo.Value {
+			return c.operand(false, 6, 40).ReduceWindow(hlo.Add, hlo.Window{Sizes: []int{1, 5}, Low: []int{0, 2}, High: []int{0, 2}})
+		}},
+	} {
+		if _, kernels := checkTiles(t, 0, test.build); !slices.Equal(kernels, test.want) {
+			t.Errorf("%s ran %v, want %v", name, kernels, test.want)
+		}
+	}
+}

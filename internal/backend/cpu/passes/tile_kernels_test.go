@@ -151,6 +151,13 @@ func (c *tileCase) narrowConvolution() *hlo.Value {
 	return c.convolve(w, spatial, 1, c.oneOf(1, 5), c.oneOf(1, 2, 3, 4))
 }
 
+// fewChannels returns a convolution from many channels to too few for a vector.
+func (c *tileCase) fewChannels() *hlo.Value {
+	rank := c.oneOf(1, 2, 2, 3)
+	w, spatial := c.window(rank, []int{40, 12, 4}[rank-1])
+	return c.convolve(w, spatial, 1, c.oneOf(48, 67), c.oneOf(1, 1, 2, 3))
+}
+
 func (c *tileCase) transposedConvolution() *hlo.Value {
 	rank := c.oneOf(1, 2)
 	w, spatial := c.window(rank, 4)
@@ -168,7 +175,7 @@ func (c *tileCase) depthwise() *hlo.Value {
 func (c *tileCase) longWindow() *hlo.Value {
 	w := hlo.Window{
 		Sizes: []int{c.oneOf(1, 1, 2), c.oneOf(20, 33, 64, 87)}, Strides: []int{1, c.oneOf(1, 1, 2)}, Dilations: []int{1, c.oneOf(1, 1, 2)},
-		Low: []int{0, c.oneOf(-2, 0, 16, 43, 64, 70)}, High: []int{0, c.oneOf(-2, 0, 16, 43, 64)},
+		Low: []int{0, c.oneOf(-2, 0, 16, 43, 100, 170)}, High: []int{0, c.oneOf(-2, 0, 16, 43, 64)},
 	}
 	spatial := []int{2, max(9, w.Sizes[1]*w.Dilations[1]-w.Low[1]-w.High[1]) + c.IntN(90)}
 	if c.sometimes() {
@@ -368,6 +375,7 @@ func TestTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 		{"dot", "dot", 300, (*tileCase).dot},
 		{"convolution", "convolution", 80, (*tileCase).convolution},
 		{"narrow", "convolution", 40, (*tileCase).narrowConvolution},
+		{"few channels", "convolution", 40, (*tileCase).fewChannels},
 		{"transposed", "convolution", 60, (*tileCase).transposedConvolution},
 		{"depthwise", "depthwise", 80, (*tileCase).depthwise},
 		{"long window", "depthwise", 40, (*tileCase).longWindow},

@@ -9,20 +9,45 @@ import (
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// positionsAsChannels rewrites a convolution with too few output channels to fill a vector, or returns
-// nil if that would not pay. Neighbouring positions along one dimension become channels of a convolution
-// with a longer window and stride, whose kernel holds a shifted copy for each.
-func positionsAsChannels(v *hlo.Value, lanes int) *hlo.Value {
+// tapsAsChannels rewrites a convolution with too few output channels to fill a vector, or returns nil if that would not pay.
+// One product gives what each pixel adds under each tap, and the results are sums of those.
+func tapsAsChannels(v *hlo.Value, lanes int) *hlo.Value {
+	// Adding a term takes as long as some multiply-adds. A loop kernel adds many quickly only if they are of one channel.
+	const perTerm, mostChannels, mostTaps, mostTapsOfOne = 4, 4, 9, 81
+	x, kernel, last := v.Operands[0], v.Operands[1], v.Rank()-1
+	in, out, taps := x.Shape[last], v.Shape[last], kernel.Shape[:last-1].Size()
+	if v.FeatureGroups > 1 || taps == 1 || out > mostChannels || taps > mostTapsOfOne || taps > mostTaps && out > 1 {
+		return nil
+	}
+	pixels := v.Size() / out
+	if _, gain := widening(v, lanes); float64(x.Size()*basics.CeilDiv(taps*out, lanes)+pixels*taps*perTerm)*gain >= float64(pixels*taps*in) {
+		return nil
+	}
+	terms := x.MatMul(kernel.Reshape(taps, in, out).Transpose(1, 0, 2).Reshape(in, taps*out))
+	terms = padded(terms, v.Window)
+	return joinTaps(hlo.Add, taps, func(tap int) *hlo.Value { return underTap(terms.SliceAxis(last, tap*out, (tap+1)*out), v, tap) })
+}
+
+// widening returns the dimension along which positionsAsChannels gains most and how many times faster it is, or -1 and 1 if it would not pay.
+func widening(v *hlo.Value, lanes int) (dim int, gain float64) {
 	const leastGain, leastPositions = 1.4, 32
-	kernel, w, last := v.Operands[1], *v.Window, v.Rank()-1
-	out, dim, best := v.Shape[last], -1, leastGain
-	copies := lanes / out
+	w, copies := v.Window, lanes/v.Shape[v.Rank()-1]
+	dim, gain = -1, 1
 	for i, taps := range w.Sizes {
-		gain := float64(copies*taps) / float64(taps+(copies-1)*w.Strides[i])
-		if copies > 1 && gain >= best && w.Dilations[i] == 1 && v.Shape[i+1] >= leastPositions {
-			dim, best = i, gain
+		along := float64(copies*taps) / float64(taps+(copies-1)*w.Strides[i])
+		if copies > 1 && along >= max(gain, leastGain) && w.Dilations[i] == 1 && v.Shape[i+1] >= leastPositions {
+			dim, gain = i, along
 		}
 	}
+	return dim, gain
+}
+
+// positionsAsChannels is another way to fill the vectors, or returns nil. Neighbouring positions along one dimension become channels of a convolution
+// with a longer window and stride, whose kernel holds a shifted copy for each.
+func positionsAsChannels(v *hlo.Value, lanes int) *hlo.Value {
+	kernel, w, last := v.Operands[1], *v.Window, v.Rank()-1
+	copies := lanes / v.Shape[last]
+	dim, _ := widening(v, lanes)
 	if dim < 0 || v.FeatureGroups > 1 {
 		return nil
 	}

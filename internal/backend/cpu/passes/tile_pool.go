@@ -2,15 +2,20 @@ package passes
 
 import (
 	"math"
+	"slices"
 
 	"github.com/trestle-ml/trestle/internal/backend/cpu/tile"
 	"github.com/trestle-ml/trestle/internal/base/basics"
 	"github.com/trestle-ml/trestle/internal/compiler/rewrite"
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
+	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
 // pool makes a fusion of a pooling. If its input is first raised to a floor, the kernel does that as it reads.
 func (t *tiler) pool(v *hlo.Value) *hlo.Value {
+	if sliced := t.alongRows(v); sliced != nil {
+		return sliced
+	}
 	x, floor := tile.Floored(v)
 	if floor == nil {
 		return t.window(v)
@@ -31,6 +36,28 @@ func (t *tiler) pool(v *hlo.Value) *hlo.Value {
 		return pool(x.Operands[0], w).Max(edges)
 	}
 	return t.fuse(func(params []*hlo.Value) *hlo.Value { return pool(params[0], *v.Window) }, x)
+}
+
+// alongRows rewrites a pooling that would leave most lanes idle, as that of a local response norm does, or returns nil. Its kernel puts
+// the dimensions after the window in the lanes. So the window's last dimension is taken first, as shifted slices for a loop kernel.
+func (t *tiler) alongRows(v *hlo.Value) *hlo.Value {
+	const mostTaps, mostChannels = 16, 3
+	x, w, dim := v.Operands[0], *v.Window, v.Rank()-1
+	for dim >= 0 && w.Sizes[dim] == 1 && v.Shape[dim] == x.Shape[dim] {
+		dim--
+	}
+	if dim < 0 || v.DType != tensor.Float32 || v.Shape[dim+1:].Size() > min(mostChannels, t.target.Lanes/2) || w.Sizes[dim] == 1 || w.Sizes[dim] > mostTaps ||
+		w.Strides[dim] > 1 || w.BaseDilations[dim] > 1 || max(w.Low[dim], w.High[dim]) > mostTaps {
+		return nil
+	}
+	none, apart := make([]int, v.Rank()), w.Dilations[dim]
+	x = x.Pad(t.Constant(hlo.Identity(v.Combiner, v.DType)), resized(none, dim, w.Low[dim]), resized(none, dim, w.High[dim]), nil)
+	rows := joinTaps(v.Combiner, w.Sizes[dim], func(tap int) *hlo.Value { return x.SliceAxis(dim, tap*apart, tap*apart+v.Shape[dim]) })
+	w.Sizes, w.Low, w.High = resized(w.Sizes, dim, 1), resized(w.Low, dim, 0), resized(w.High, dim, 0)
+	if basics.AllEqual(slices.Concat(w.Sizes, w.Strides, w.BaseDilations), 1) && basics.AllEqual(slices.Concat(w.Low, w.High), 0) {
+		return rows
+	}
+	return rows.ReduceWindow(v.Combiner, w)
 }
 
 // withPaddingOf returns the window that skips the padding of x, if x is a tensor in a constant border narrower than the window.
