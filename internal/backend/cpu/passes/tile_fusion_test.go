@@ -187,6 +187,15 @@ func (c *tileCase) block() *hlo.Value {
 	return x.Add(c.operand(false, x.Shape...))
 }
 
+func TestLinesOfTwoPixelsAreNotChained(t *testing.T) {
+	_, kernels := checkTiles(t, 1, func(c *tileCase) *hlo.Value {
+		return c.layer(relu(c.layer(c.operand(false, 1, 100, 2, 96), 1, 1, 96)), 3, 96, 96)
+	})
+	if want := []string{"convolution+tail", "depthwise+tail"}; !slices.Equal(kernels, want) {
+		t.Errorf("ran %v, want %v", kernels, want)
+	}
+}
+
 func TestChainsAgreeWithTheEvaluator(t *testing.T) {
 	defer func(threads int) { tested.Threads = threads }(tested.Threads)
 	for seed := range uint64(16) {

@@ -159,7 +159,7 @@ func (ch *chain) cutIntoLines(cpu target.Target) bool {
 	}
 	ch.down = ch.outer[last]
 	ch.sourceLines, ch.lines = images*ch.down.in, images*ch.down.out
-	if ch.lines < minLines || ch.inner.in == 1 { // a product of one row at a time waits for its weights
+	if ch.lines < minLines || starves(ch.before, ch.inner.in) || starves(ch.after, ch.inner.out) {
 		return false
 	}
 	if ch.slice, ch.atOnce = ch.channels, 1; ch.before != nil && !ch.cutBefore(cpu, images) {
@@ -168,6 +168,12 @@ func (ch *chain) cutIntoLines(cpu target.Target) bool {
 	p := ch.after
 	return p == nil || ch.tail.result.isDense(ch.channels) && p.readsDenseRows() && p.rows*p.rowLength() == ch.tail.root.Size() &&
 		p.weightBytes() <= maxChainedWeights && p.cutIntoLines(cpu, ch.lines)
+}
+
+// starves reports whether a product, if there is one, would wait for its weights on lines of so few pixels.
+func starves(p *product, pixels int) bool {
+	const fewest, smallWeights = 4, 16 << 10
+	return p != nil && pixels < fewest && p.weightBytes() > smallWeights
 }
 
 func (ch *chain) cutBefore(cpu target.Target, images int) bool {
