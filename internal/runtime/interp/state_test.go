@@ -77,6 +77,29 @@ func TestAStateIsFrozenAndRestoresVariablesAndTables(t *testing.T) {
 	})
 }
 
+func TestAWarmReaderSeesEachChangeOfAVariable(t *testing.T) {
+	f := newFixture(t, stateful+"\ntwice = AddV2(read, read) T=int64")
+	set, reader := f.load("x -> ^set"), f.load("-> twice")
+	expect := func(want string) {
+		t.Helper()
+		reader.want(want)
+		reader.want(want)
+	}
+	set.want("", "1")
+	state, first := must(f.model.State(t.Context())), f.model.checkpoint()
+	expect("2")
+	set.want("", "[3, 4]")
+	expect("[6 8]")
+	f.model.rollBack(first)
+	expect("2")
+	set.want("", "5")
+	expect("10")
+	if err := f.model.Restore(state); err != nil {
+		t.Fatal(err)
+	}
+	expect("2")
+}
+
 func TestModelsShareNoState(t *testing.T) {
 	f := newFixture(t, stateful)
 	f.load("key x -> ^set ^insert").want("", `"a"`, "1")
