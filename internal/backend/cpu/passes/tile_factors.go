@@ -48,10 +48,10 @@ func readFactor(v *hlo.Value) (f factor, ok bool) {
 			}
 		}
 	case hlo.Reshape, hlo.Transpose, hlo.Slice, hlo.Reverse, hlo.BroadcastInDim:
-		if f, ok = readFactor(v.Operands[0]); !ok || f.varies() && v.Op != hlo.Transpose {
+		if f, ok = readFactor(v.Operands[0]); !ok || f.varies() && v.Op != hlo.Transpose && !keepsWhatVaries(v, f.varying) {
 			return f, false
 		}
-		if f.varies() {
+		if f.varies() && v.Op == hlo.Transpose {
 			f.varying = f.varying.Transpose(v.Dims...)
 		}
 		f.stored = v.Builder().Emit(rewrite.WithOperands(v, f.stored))
@@ -67,6 +67,11 @@ func readFactor(v *hlo.Value) (f factor, ok bool) {
 		f.stored = v.Operands[0].Select(f.stored, f.zero())
 	}
 	return f, ok
+}
+
+// keepsWhatVaries reports whether v is a slice that cuts only dimensions along which an offset is constant, such as a kernel's taps.
+func keepsWhatVaries(v, offset *hlo.Value) bool {
+	return v.Op == hlo.Slice && basics.Every(hlo.Axes(v.Rank()), func(dim int) bool { return offset.Shape[dim] == 1 || offset.Shape[dim] == v.Shape[dim] })
 }
 
 // beforeBroadcast returns the scalar that fills v, or else what v is a broadcast of, in v's rank. It returns nil if v is neither.

@@ -179,6 +179,9 @@ func TestIntegerTileKernelsTakeAZeroPointForEachColumn(t *testing.T) {
 		"grouped": func(x *hlo.Value, w func(int, ...int) *hlo.Value) *hlo.Value {
 			return x.Convolve(w(0, 22, 5, 3, 3).Transpose(2, 3, 1, 0), padding, 2, 1)
 		},
+		"trimmed taps": func(x *hlo.Value, w func(int, ...int) *hlo.Value) *hlo.Value {
+			return x.Convolve(w(3, 3, 3, 10, 21).SliceAxis(0, 1, 2), padding, 1, 1)
+		},
 		"depthwise": func(x *hlo.Value, w func(int, ...int) *hlo.Value) *hlo.Value {
 			return x.Convolve(w(3, 3, 3, 1, 10), padding, 10, 1)
 		},
