@@ -221,6 +221,7 @@ func TestNarrowWindowsFillTheVectors(t *testing.T) {
 		build func(c *tileCase) *hlo.Value
 	}{
 		"a convolution to one channel": {[]string{"dot"}, func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 9, 40, 96), 3, 1, 1) }},
+		"more taps than channels":      {[]string{"convolution+tail"}, func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 12, 12, 8), 9, 1, 1) }},
 		"a sum over neighbouring channels": {nil, func(c *tileCase) *hlo.Value {
 			return c.operand(false, 6, 40).ReduceWindow(hlo.Add, hlo.Window{Sizes: []int{1, 5}, Low: []int{0, 2}, High: []int{0, 2}})
 		}},

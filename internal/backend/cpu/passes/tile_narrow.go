@@ -19,6 +19,9 @@ func tapsAsChannels(v *hlo.Value, lanes int) *hlo.Value {
 	if v.FeatureGroups > 1 || taps == 1 || out > mostChannels || taps > mostTapsOfOne || taps > mostTaps && out > 1 {
 		return nil
 	}
+	if taps*out > 2*in { // the terms would dwarf the source, in memory and in the time to pass over them
+		return nil
+	}
 	pixels := v.Size() / out
 	if _, gain := widening(v, lanes); float64(x.Size()*basics.CeilDiv(taps*out, lanes)+pixels*taps*perTerm)*gain >= float64(pixels*taps*in) {
 		return nil
