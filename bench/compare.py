@@ -5,6 +5,7 @@ Run it on an idle machine, with a Python that has TensorFlow. Each round times e
 a workload, or is not installed, is left out of that row. A wrong result from Trestle ends the run.
 
 With --update, the table of warm calls goes into README.md and docs/performance.md, and that of first results into the latter.
+With --others, it times further architectures and batch sizes, which have a table of their own there.
 """
 
 from __future__ import annotations
@@ -17,6 +18,10 @@ from pathlib import Path
 import common
 
 WORKLOADS = ["resnet50", "mobilenet_v2", "bert", "lstm", "recommender", "dense", "nbody", "train_cnn", "tiny"]
+OTHERS = [
+    *("densenet121", "inception_v3", "efficientnet_b0", "mobilenet_v3", "convnext_tiny", "mobilenet_v2_8", "unet", "text_cnn", "speech"),
+    *("gru_1", "gru_32", "dense_16x1024", "dense_8x1024", "dense_1x1024", "dense_16x200", "dense_1x200"),
+]
 PEERS = {"tf": "TensorFlow", "xla": "XLA", "tflite": "TensorFlow Lite", "ort": "ONNX Runtime", "openvino": "OpenVINO"}
 CANNOT_TRAIN = ("tflite", "ort", "openvino")
 NO_ARITHMETIC = "tiny"  # it times the hop over the bus, which the peers do not make
@@ -65,10 +70,11 @@ def main() -> None:
     parser.add_argument("--against", nargs="+", default=list(PEERS), choices=PEERS)
     common.add_race_options(parser)
     parser.add_argument("--onnx", type=Path, metavar="FOLDER", help="a folder with a WORKLOAD.onnx for each workload, in place of converting with tf2onnx")
+    parser.add_argument("--others", action="store_true", help="time the further architectures and batch sizes")
     args = parser.parse_args()
     trestle, columns = common.binary(args.trestle), [*args.against, "trestle"]
     warm_rows, first_rows, ratios = [], [], []
-    for name in args.workloads:
+    for name in OTHERS if args.others else args.workloads:
         print(f"timing {name}", file=sys.stderr)
         folder = common.workload(args.models, name)
         check(trestle, folder)
@@ -78,13 +84,16 @@ def main() -> None:
             ratios.append(ratio)
         warm_rows.append([name, *(common.number(warm.get(who)) for who in columns), verdict(ratio)])
         first_rows.append([name, *(common.number(first.get(who)) for who in columns)])
-    if ratios:
+    if ratios and not args.others:
         warm_rows.append([f"geometric mean, without {NO_ARITHMETIC}", *[""] * len(columns), verdict(statistics.geometric_mean(ratios))])
     header = ["Workload", *(PEERS.get(who, "Trestle") for who in columns)]
     caption = (
         f"Milliseconds for a warm call on {common.THREADS} cores of {common.processor()}, with Trestle's `{kernels}` kernels.\n"
         f"Each is the median of {args.seconds:g} s of calls, in the best round of {args.rounds}. The ratio is the fastest peer's time over Trestle's."
     )
+    if args.others:
+        common.publish("other models", [*header, "Ratio"], warm_rows, args.update, caption)
+        return
     common.publish("warm calls", [*header, "Ratio"], warm_rows, args.update, caption, [common.README, common.PERFORMANCE])
     common.publish("first results", header, first_rows, args.update)
 

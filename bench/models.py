@@ -69,6 +69,20 @@ def unet() -> Workload:
     return inference(keras.Model(image, layers.Conv2D(3, 1)(x)), {"image": normal(1, 128, 128, 3)})
 
 
+def text_cnn() -> Workload:
+    """Windows of 3, 4 and 5 over 8 sentences of 100 tokens."""
+    tokens = keras.Input([100], dtype="int32")
+    x = layers.Embedding(20000, 128)(tokens)
+    x = layers.Concatenate()([layers.GlobalMaxPool1D()(layers.Conv1D(128, taps, activation="relu")(x)) for taps in (3, 4, 5)])
+    return inference(keras.Model(tokens, layers.Dense(4)(x)), {"tokens": np.random.randint(0, 20000, [8, 100]).astype(np.int32)})
+
+
+def speech() -> Workload:
+    """Eight separable convolutions with windows of 33 to 75, over 300 frames."""
+    stack = [layers.SeparableConv1D(256, taps, padding="same", activation="relu", depthwise_initializer="he_normal") for taps in range(33, 76, 6)]
+    return inference(keras.Sequential([keras.Input([300, 64]), *stack, layers.Dense(29)]), {"frames": normal(1, 300, 64)})
+
+
 def gru(batch: int) -> Workload:
     """Two recurrent layers of width 128 over 64 frames."""
     stack = [keras.Input([64, 40]), layers.GRU(128, return_sequences=True), layers.GRU(128), layers.Dense(12)]
@@ -154,7 +168,7 @@ def tiny() -> Workload:
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "resnet50": lambda: image_classifier(keras.applications.ResNet50),
     "mobilenet_v2": lambda: image_classifier(keras.applications.MobileNetV2),
-    **{build.__name__: build for build in (bert, lstm, recommender, dense, nbody, train_cnn, tiny, unet)},
+    **{build.__name__: build for build in (bert, lstm, recommender, dense, nbody, train_cnn, tiny, unet, text_cnn, speech)},
     "densenet121": lambda: image_classifier(keras.applications.DenseNet121),
     "inception_v3": lambda: image_classifier(keras.applications.InceptionV3, size=299),
     "efficientnet_b0": lambda: image_classifier(keras.applications.EfficientNetB0),
@@ -162,7 +176,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "convnext_tiny": lambda: image_classifier(keras.applications.ConvNeXtTiny),
     "mobilenet_v2_8": lambda: image_classifier(keras.applications.MobileNetV2, batch=8),
     **{f"gru_{batch}": partial(gru, batch) for batch in (1, 32)},
-    **{f"dense_{batch}x{width}": partial(dense, batch, width) for batch in (1, 16) for width in (200, 1024)},
+    **{f"dense_{batch}x{width}": partial(dense, batch, width) for batch in (1, 8, 16) for width in (200, 1024)},
 }
 
 
