@@ -3,7 +3,6 @@ package passes
 import (
 	"slices"
 
-	"github.com/trestle-ml/trestle/internal/backend/cpu/tile"
 	"github.com/trestle-ml/trestle/internal/base/basics"
 	"github.com/trestle-ml/trestle/internal/ir/hlo"
 	"github.com/trestle-ml/trestle/pkg/tensor"
@@ -16,7 +15,7 @@ func (t *tiler) asImages(v *hlo.Value) *hlo.Value {
 	if v.FeatureGroups > 1 {
 		return nil
 	}
-	for _, rewrite := range []func(*hlo.Value) *hlo.Value{t.alongOneAxis, withoutDilation, t.withoutStride, t.byPlanes} {
+	for _, rewrite := range []func(*hlo.Value) *hlo.Value{t.alongOneAxis, t.withoutDilation, t.withoutStride, t.byPlanes} {
 		if rewritten := rewrite(v); rewritten != nil {
 			return rewritten
 		}
@@ -30,7 +29,7 @@ func (t *tiler) paysForACopy(v *hlo.Value, results, kernel tensor.Shape, w *hlo.
 	flat, weights := *v, *v.Operands[1]
 	flat.Shape, flat.Window, flat.Operands, weights.Shape = results, w, []*hlo.Value{v.Operands[0], &weights}, kernel
 	_, _, share := t.fastestWinograd(&flat, t.Steady(v.Operands[1]))
-	return share <= mostShare
+	return share*float64(results.Size()) <= mostShare*float64(v.Size())
 }
 
 // plainWindow returns the window of a kernel that moves over an image a pixel at a time, with no padding.
@@ -63,16 +62,16 @@ func (t *tiler) alongOneAxis(v *hlo.Value) *hlo.Value {
 	return x.Convolve(kernel.Reshape(flat...), hlo.Window{}, 1, 1).Reshape(resized(v.Shape, axis, length*apart)...).SliceAxis(axis, 0, v.Shape[axis])
 }
 
-// withoutDilation is for a dilated convolution that is large enough to pay for two copies. Pixels that lie a dilation apart make an image of their own.
-func withoutDilation(v *hlo.Value) *hlo.Value {
-	const leastChannels, leastSide, leastTaps = 32, 4, 3
+// withoutDilation is for a dilated convolution with enough channels to pay for two copies. Pixels that lie a dilation apart make an image of their own.
+func (t *tiler) withoutDilation(v *hlo.Value) *hlo.Value {
+	const leastChannels = 32
 	x, kernel, w := v.Operands[0], v.Operands[1], *v.Window
-	if len(w.Sizes) != 2 || slices.Min(w.Sizes) < leastTaps || tile.Winograds(w.Sizes[0], w.Sizes[1]) == nil || !basics.AllEqual(w.Strides, 1) || basics.AllEqual(w.Dilations, 1) {
+	if len(w.Sizes) != 2 || slices.Min(w.Sizes) == 1 || !basics.AllEqual(w.Strides, 1) || basics.AllEqual(w.Dilations, 1) {
 		return nil
 	}
 	images, in, out, down, across := v.Shape[0], x.Shape[3], v.Shape[3], w.Dilations[0], w.Dilations[1]
 	height, width := basics.CeilDiv(v.Shape[1], down), basics.CeilDiv(v.Shape[2], across)
-	if min(in, out) < leastChannels || min(height, width) < leastSide {
+	if min(in, out) < leastChannels || !t.paysForACopy(v, tensor.Shape{images * down * across, height, width, out}, kernel.Shape, plainWindow(kernel.Shape)) {
 		return nil
 	}
 	w.High = []int{w.High[0] + height*down - v.Shape[1], w.High[1] + width*across - v.Shape[2]}

@@ -19,7 +19,7 @@ func tapsAsChannels(v *hlo.Value, lanes int) *hlo.Value {
 	if v.FeatureGroups > 1 || taps == 1 || out > mostChannels || taps > mostTapsOfOne || taps > mostTaps && out > 1 {
 		return nil
 	}
-	if taps*out > 2*in { // the terms would dwarf the source, in memory and in the time to pass over them
+	if taps*out > in { // the terms would take more memory than the source, and more time to pass over
 		return nil
 	}
 	pixels := v.Size() / out

@@ -47,14 +47,14 @@ func (t *tiler) alongRows(v *hlo.Value) *hlo.Value {
 		dim--
 	}
 	if dim < 0 || v.DType != tensor.Float32 || v.Shape[dim+1:].Size() > min(mostChannels, t.target.Lanes/2) || w.Sizes[dim] == 1 || w.Sizes[dim] > mostTaps ||
-		w.Strides[dim] > 1 || w.BaseDilations[dim] > 1 || max(w.Low[dim], w.High[dim]) > mostTaps {
+		!basics.AllEqual(slices.Concat(w.Strides, w.BaseDilations), 1) || max(w.Low[dim], w.High[dim]) > mostTaps {
 		return nil
 	}
 	none, apart := make([]int, v.Rank()), w.Dilations[dim]
 	x = x.Pad(t.Constant(hlo.Identity(v.Combiner, v.DType)), resized(none, dim, w.Low[dim]), resized(none, dim, w.High[dim]), nil)
 	rows := joinTaps(v.Combiner, w.Sizes[dim], func(tap int) *hlo.Value { return x.SliceAxis(dim, tap*apart, tap*apart+v.Shape[dim]) })
 	w.Sizes, w.Low, w.High = resized(w.Sizes, dim, 1), resized(w.Low, dim, 0), resized(w.High, dim, 0)
-	if basics.AllEqual(slices.Concat(w.Sizes, w.Strides, w.BaseDilations), 1) && basics.AllEqual(slices.Concat(w.Low, w.High), 0) {
+	if basics.AllEqual(w.Sizes, 1) && basics.AllEqual(slices.Concat(w.Low, w.High), 0) {
 		return rows
 	}
 	return rows.ReduceWindow(v.Combiner, w)

@@ -12,6 +12,7 @@ import (
 // take one chunk of the depth while they fetch the next. A chunk is a slab whose sums wait in the frame.
 
 // The frame holds how far the source and the weights have been read, the chunks that are left, and from its next cache line the sums.
+// The counters of outer loops lie there too, but a depth of one digit has none.
 const (
 	sourceRead = ownFrame + 8*iota
 	weightsRead

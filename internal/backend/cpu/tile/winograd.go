@@ -13,7 +13,7 @@ import (
 )
 
 // winograd is a convolution in three steps over a block of patches: evaluate the inputs into scratch,
-// multiply by the weights at each pair of points, and interpolate the results.
+// multiply by the weights at each point, and interpolate the results.
 //
 // Its region is a plain convolution of the first parameter by the third. The second is the third as Pack leaves it.
 type winograd struct {
@@ -24,7 +24,7 @@ type winograd struct {
 	panels, panelWidth int
 	tail               *tail
 
-	// Scratch holds a matrix [patch, channel] for each pair of points, and two more. The inputs start at the second, and
+	// Scratch holds a matrix [patch, channel] for each point, and two more. The inputs start at the second, and
 	// each product takes the place of the inputs before its own. The rows of the last start with each patch's imbalance.
 	rowBytes, matrixBytes int
 	direct                directPatches

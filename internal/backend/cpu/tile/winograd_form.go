@@ -50,7 +50,7 @@ func WinogradsOf(conv *hlo.Value) []Winograd {
 	return Winograds(w.Sizes[0], w.Sizes[1])
 }
 
-// Points returns how many pairs of points there are, each with a matrix of weights.
+// Points returns how many points there are in both dimensions together, each with a matrix of weights.
 func (w Winograd) Points() int { return w.height.inputs() * w.width.inputs() }
 
 // Patches returns how many patches cover results of a shape [image, height, width, channel].
@@ -58,7 +58,7 @@ func (w Winograd) Patches(results tensor.Shape) int {
 	return results[0] * basics.CeilDiv(results[1], w.height.outputs()) * basics.CeilDiv(results[2], w.width.outputs())
 }
 
-// Pack returns a packed matrix for each pair of points, made from a kernel [height, width, in, out].
+// Pack returns a packed matrix for each point, made from a kernel [height, width, in, out].
 func (w Winograd) Pack(kernel *hlo.Value, width int) *hlo.Value {
 	var product []float64
 	for _, down := range w.height.evaluation() {
