@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
+	"weak"
 
 	"github.com/trestle-ml/trestle/internal/backend/device"
 	"github.com/trestle-ml/trestle/internal/base/cache"
@@ -50,6 +51,8 @@ type site struct {
 	fallbacks cache.Cache[string, *procedure]
 	permanent atomic.Pointer[procedure]
 	shapes    shapes
+	// lastVariables is what readVariables last gave.
+	lastVariables atomic.Pointer[weak.Pointer[variableInputs]]
 }
 
 // launch is the working memory of one run of a site. It is pooled, as it grows with the number of weights.
@@ -69,8 +72,8 @@ type launch struct {
 	template *bounded.Template
 	// hostFailed is set if host work has failed that program, perhaps in a check of its own.
 	hostFailed bool
-	// fromVariables ends inputs, key and args.
-	fromVariables variableInputs
+	// variableArgs, if set, is the end of args.
+	variableArgs []device.Argument
 }
 
 func (l *loader) launch(ctx context.Context, step *graph.Step) (action, error) {
@@ -185,10 +188,7 @@ func (l *launch) recycle() {
 	clear(l.inputs)
 	clear(l.args)
 	clear(l.results)
-	if !l.fromVariables.allSteady { // the values that the call has replaced must not be kept alive
-		l.fromVariables.forget()
-	}
-	l.updates = nil
+	l.updates, l.variableArgs = nil, nil
 	l.call, l.inputs, l.args, l.results, l.tickets = nil, l.inputs[:0], l.args[:0], l.results[:0], nil
 	l.fit, l.template, l.hostFailed = nil, nil, false
 	l.launches.Put(l)
@@ -212,15 +212,17 @@ func (l *launch) gather(ctx context.Context, f *frame) (err error) {
 			l.inputs[i], l.key = value{tensor: known}, append(l.key, known.Bytes()...)
 		}
 	}
-	l.fromVariables.read(l.site)
-	l.inputs, l.key = append(l.inputs, l.fromVariables.values...), append(l.key, l.fromVariables.key...)
+	if len(l.variables) > 0 {
+		in := l.readVariables()
+		l.inputs, l.key, l.variableArgs = append(l.inputs, in.values...), append(l.key, in.key...), in.args
+	}
 	return nil
 }
 
 func (l *launch) execute(ctx context.Context, f *frame, p *program) error {
 	for i, input := range l.inputs {
-		if i == len(l.roles) && l.fromVariables.allSteady {
-			l.args = append(l.args, l.fromVariables.args...)
+		if i == len(l.roles) && l.variableArgs != nil {
+			l.args = append(l.args, l.variableArgs...)
 			break
 		}
 		if input.isDead() {

@@ -2,9 +2,11 @@ package interp
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
+	"weak"
 
 	"github.com/trestle-ml/trestle/internal/base/basics"
 	"github.com/trestle-ml/trestle/internal/ir/graph"
@@ -98,6 +100,19 @@ func TestAWarmReaderSeesEachChangeOfAVariable(t *testing.T) {
 		t.Fatal(err)
 	}
 	expect("2")
+}
+
+func TestAWarmReaderKeepsNoReplacedValueAlive(t *testing.T) {
+	f := newFixture(t, stateful+"\ntwice = AddV2(read, read) T=int64")
+	set, reader := f.load("x -> ^set"), f.load("-> twice")
+	set.want("", "1")
+	reader.want("2")
+	replaced := weak.Make(f.model.variable("v").current.Load())
+	set.want("", "2")
+	if runtime.GC(); replaced.Value() != nil {
+		t.Error("the first value outlived a collection")
+	}
+	reader.want("4")
 }
 
 func TestModelsShareNoState(t *testing.T) {

@@ -2,44 +2,45 @@ package interp
 
 import (
 	"encoding/binary"
+	"slices"
+	"weak"
 
 	"github.com/trestle-ml/trestle/internal/backend/device"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// variableInputs is what a fragment's variables add to a launch. A model may have hundreds, and to visit each takes several misses of
-// the cache. So a launch keeps this from one call to the next, until a variable is written or the garbage collector takes it from the pool.
+// variableInputs is what a fragment's variables add to a launch. A model may have hundreds, and to visit each takes several
+// misses of the cache, so a site keeps this until a variable changes. It holds it weakly, or replaced values would stay alive.
 type variableInputs struct {
-	// stores is what the model's count was when these were read.
+	// stores is what the model's count was before these were read.
 	stores uint64
 	values []value
 	key    []byte
-	// args has an argument for each variable with a value. It is complete only if allSteady is set.
-	args      []device.Argument
-	allSteady bool
+	// args has an argument for each variable with a value, if they are all steady.
+	args []device.Argument
 }
 
-// read brings the inputs up to date.
-func (in *variableInputs) read(s *site) {
+// readVariables returns the present inputs.
+func (s *site) readVariables() *variableInputs {
 	stores := s.stores.Load()
-	if in.allSteady && in.stores == stores {
-		return
-	}
-	in.forget()
-	in.stores, in.allSteady = stores, true
-	for i, v := range s.variables {
-		current := value{weight: v.current.Load()}
-		in.values, in.key = append(in.values, current), current.appendType(in.key)
-		if in.allSteady = in.allSteady && s.steady[len(s.roles)+i]; in.allSteady && !current.isDead() {
-			in.args = append(in.args, device.Argument{Weight: &current.weight.Weight, Resident: current.weight.resident})
+	if last := s.lastVariables.Load(); last != nil {
+		if in := last.Value(); in != nil && in.stores == stores {
+			return in
 		}
 	}
-}
-
-func (in *variableInputs) forget() {
-	clear(in.values)
-	clear(in.args)
-	*in = variableInputs{values: in.values[:0], key: in.key[:0], args: in.args[:0]}
+	in := &variableInputs{stores: stores, values: make([]value, len(s.variables))}
+	areSteady := !slices.Contains(s.steady[len(s.roles):], false)
+	for i, v := range s.variables {
+		w := v.current.Load()
+		in.values[i].weight = w
+		if in.key = in.values[i].appendType(in.key); areSteady && w != nil {
+			in.args = append(in.args, device.Argument{Weight: &w.Weight, Resident: w.resident})
+		}
+	}
+	if areSteady {
+		s.lastVariables.Store(new(weak.Make(in)))
+	}
+	return in
 }
 
 // appendType adds a value's part of the key of a program.
