@@ -122,7 +122,7 @@ func TestLargeTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 			return c.operand(false, 3, 17000, 2).DotGeneral(c.operand(true, 2, 17000, 5), dims)
 		}},
 		{"dilated patches", "winograd", func(c *tileCase) *hlo.Value {
-			return c.convolve(hlo.Window{Sizes: []int{3, 3}, Dilations: []int{2, 3}, Low: []int{2, 3}, High: []int{2, 1}}, []int{15, 13}, 1, 32, 33)
+			return c.convolve(hlo.Window{Sizes: []int{3, 3}, Dilations: []int{2, 3}, Low: []int{2, 3}, High: []int{2, 1}}, []int{15, 23}, 1, 48, 47)
 		}},
 		{"many groups", "convolution+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 20, 20, 48), 3, 16, 64) }},
 		{"blocks of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 3, 45, 39, 12), 3, 1, 9) }},
