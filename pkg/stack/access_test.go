@@ -237,6 +237,7 @@ func TestNoFencedUserOverwritesTheStore(t *testing.T) {
 	ctx, service := bustest.Context(t), bustest.Must(jetstream.New(plainAs(t, s, "service")))(t)
 	load(t, s.Client(), "m", bustest.Scale(1, -1))
 	load(t, connectAs(t, s, "client"), "weighted", bustest.Offset(1<<10))
+	awaitQueues(t, s.Client())
 	state := func(name string) jetstream.StreamState {
 		return bustest.Must(bustest.Must(service.Stream(ctx, name))(t).Info(ctx, jetstream.WithSubjectFilter(">")))(t).State
 	}

@@ -25,6 +25,7 @@ func TestMetricsCountLoadsAndCalls(t *testing.T) {
 	}
 	load(t, s.Client(), "weighty", bustest.Offset(1000))
 	bustest.Must(s.Client().Call(bustest.Context(t), "weighty", feed[float32](1)))(t)
+	awaitQueues(t, s.Client())
 	page := httptest.NewRecorder()
 	s.Metrics().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for _, want := range []string{

@@ -33,6 +33,15 @@ func load(t testing.TB, c *client.Client, name string, model []byte) *client.Mod
 	return bustest.Must(c.Load(bustest.Context(t), name, client.Bytes(model), client.LoadOptions{}))(t)
 }
 
+// awaitQueues waits until the services have finished their queued work. A model can be ready while
+// an earlier stage has yet to remove its spent uploads, count its message and acknowledge it.
+func awaitQueues(t testing.TB, c *client.Client) {
+	t.Helper()
+	bustest.Eventually(t, "the work queues to empty", func() bool {
+		return !slices.ContainsFunc(bustest.Must(c.Status(bustest.Context(t)))(t), func(stage client.Stage) bool { return stage.Backlog > 0 })
+	})
+}
+
 func feed[T tensor.Element](values ...T) client.Call {
 	return client.Call{Inputs: map[string]*tensor.Tensor{"x": tensor.Vector(values...)}}
 }
