@@ -66,6 +66,7 @@ func TestEveryArrowIsAChannel(t *testing.T) {
 	}
 	seen := d.watch("trestle.host_compute.>")
 	load(t, d.client, "m", bustest.Scale(2, -1))
+	awaitQueues(t, d.client) // a call reads the catalogue while the executor is still hearing of the load
 	wantY(t, d.client, "m", feed[float32](1, 2), 2, 4)
 	want := []string{
 		"trestle.host_compute.clusterer.JOB.host_compute_channel_0_args",

@@ -146,7 +146,7 @@ func TestDamageOnDiskIsNoticed(t *testing.T) {
 }
 
 // usage is what a stack holds.
-type usage struct{ Heap, Disk, Goroutines, CodeMappings int }
+type usage struct{ Heap, Disk, Endpoints, Goroutines, CodeMappings int }
 
 func measure(t *testing.T, folder string) (u usage) {
 	for range 3 { // prepared weights go a collection after their source
@@ -155,7 +155,8 @@ func measure(t *testing.T, folder string) (u usage) {
 	}
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	u.Heap, u.Goroutines = int(memory.HeapAlloc), runtime.NumGoroutine()
+	idle, others := bustest.Goroutines()
+	u.Heap, u.Endpoints, u.Goroutines = int(memory.HeapAlloc), len(idle), others
 	u.CodeMappings = strings.Count(string(bustest.Must(os.ReadFile("/proc/self/maps"))(t)), " r-xp ")
 	_ = filepath.Walk(folder, func(_ string, info fs.FileInfo, err error) error { // files come and go meanwhile
 		if err == nil && !info.IsDir() {
@@ -190,6 +191,7 @@ func TestCyclesLeaveNothingBehind(t *testing.T) {
 	slack := 1<<20 + cycles<<11
 	await(t, "memory, goroutines, code and disk to be as they were", func() bool {
 		after = measure(t, folder)
-		return after.Heap <= before.Heap+slack && after.Disk < 4*length && after.Goroutines <= before.Goroutines && after.CodeMappings <= before.CodeMappings
+		return after.Heap <= before.Heap+slack && after.Disk < 4*length &&
+			after.Endpoints <= before.Endpoints && after.Goroutines <= before.Goroutines && after.CodeMappings <= before.CodeMappings
 	})
 }

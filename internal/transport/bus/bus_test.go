@@ -3,6 +3,8 @@ package bus_test
 import (
 	"bytes"
 	"context"
+	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -88,6 +90,34 @@ func TestAFullPoolIsBusyAndDrainsWhole(t *testing.T) {
 	for _, outcome := range []<-chan error{first, second, drained} {
 		bustest.Check(t, <-outcome)
 	}
+}
+
+// This one runs alone, so that its pool is the only one.
+func TestAPoolKeepsFourGoroutinesAfterABurst(t *testing.T) {
+	const burst = 32
+	server, ctx := bustest.NewServer(t), bustest.Context(t)
+	started, finish := make(chan bool), make(chan bool)
+	serve(t, server, "echo", burst, func(context.Context) error {
+		started <- true
+		<-finish
+		return nil
+	})
+	asker := server.Join("asker")
+	var outcomes []<-chan error
+	for range burst {
+		outcomes = append(outcomes, askLater(ctx, asker, request))
+		<-started
+	}
+	_, busy := bustest.Goroutines()
+	close(finish)
+	for _, outcome := range outcomes {
+		bustest.Check(t, <-outcome)
+	}
+	bustest.Eventually(t, "all but four to end", func() bool {
+		idle, others := bustest.Goroutines()
+		kept := slices.Collect(maps.Values(idle))
+		return others <= busy-2*burst && len(kept) == 1 && kept[0] <= 4 // a request had a goroutine at each end
+	})
 }
 
 func TestDeadlinesAndCancellationTravel(t *testing.T) {
