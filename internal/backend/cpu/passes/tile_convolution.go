@@ -41,8 +41,8 @@ func (t *tiler) convolution(v *hlo.Value) *hlo.Value {
 	if wider := positionsAsChannels(v, t.target.Lanes); wider != nil {
 		return t.unlessNaN(wider, v)
 	}
-	if images := t.asImages(v); images != nil {
-		return images
+	if recast, _ := t.asImages(v, t.Steady(kernel)); recast != nil {
+		return recast()
 	}
 	if form, pays := t.winogradFor(v); pays {
 		return t.fuse(func(params []*hlo.Value) *hlo.Value {
@@ -79,7 +79,7 @@ func depthwiseAsSum(v *hlo.Value) *hlo.Value {
 	}
 	x, weights := padded(v.Operands[0], w), v.Operands[1].Reshape(taps, channels)
 	return joinTaps(hlo.Add, taps, func(tap int) *hlo.Value {
-		return underTap(x, v, tap).Mul(weights.SliceAxis(0, tap, tap+1).Reshape(channels))
+		return underTap(x, w, v.Shape, tap).Mul(weights.SliceAxis(0, tap, tap+1).Reshape(channels))
 	})
 }
 
@@ -92,12 +92,12 @@ func joinTaps(combiner hlo.Op, taps int, term func(tap int) *hlo.Value) *hlo.Val
 	return joined
 }
 
-// underTap returns the pixels of a padded image that one of a convolution's taps passes over.
-func underTap(x, conv *hlo.Value, tap int) *hlo.Value {
-	w, starts, limits := conv.Window, make([]int, x.Rank()), x.Shape.Clone()
+// underTap returns the pixels of a padded image that one of a window's taps passes over, to make results of some shape.
+func underTap(x *hlo.Value, w *hlo.Window, results tensor.Shape, tap int) *hlo.Value {
+	starts, limits := make([]int, x.Rank()), x.Shape.Clone()
 	for i, stride := range tensor.Shape(w.Sizes).Strides() {
 		starts[i+1] = tap / stride % w.Sizes[i] * w.Dilations[i]
-		limits[i+1] = starts[i+1] + (conv.Shape[i+1]-1)*w.Strides[i] + 1
+		limits[i+1] = starts[i+1] + (results[i+1]-1)*w.Strides[i] + 1
 	}
 	return x.Slice(starts, limits, slices.Concat([]int{1}, w.Strides, []int{1}))
 }

@@ -28,7 +28,9 @@ func tapsAsChannels(v *hlo.Value, lanes int) *hlo.Value {
 	}
 	terms := x.MatMul(kernel.Reshape(taps, in, out).Transpose(1, 0, 2).Reshape(in, taps*out))
 	terms = padded(terms, v.Window)
-	return joinTaps(hlo.Add, taps, func(tap int) *hlo.Value { return underTap(terms.SliceAxis(last, tap*out, (tap+1)*out), v, tap) })
+	return joinTaps(hlo.Add, taps, func(tap int) *hlo.Value {
+		return underTap(terms.SliceAxis(last, tap*out, (tap+1)*out), v.Window, v.Shape, tap)
+	})
 }
 
 // widening returns the dimension along which positionsAsChannels gains most and how many times faster it is, or -1 and 1 if it would not pay.

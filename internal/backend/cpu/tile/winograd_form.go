@@ -37,9 +37,20 @@ func Winograds(height, width int) (forms []Winograd) {
 
 // WinogradsOf returns the forms that can compute a convolution.
 func WinogradsOf(conv *hlo.Value) []Winograd {
-	w := conv.Window
-	if conv.Op != hlo.Convolution || !isFloat32(conv) || conv.FeatureGroups*conv.BatchGroups != 1 || len(w.Sizes) != 2 ||
-		!basics.AllEqual(slices.Concat(w.Strides, w.Dilations, w.BaseDilations), 1) {
+	if !IsUngroupedFloat32(conv) {
+		return nil
+	}
+	return WinogradsOver(conv.Window)
+}
+
+// IsUngroupedFloat32 reports whether v is a convolution that Winograd's method could compute, given a window that suits it.
+func IsUngroupedFloat32(v *hlo.Value) bool {
+	return v.Op == hlo.Convolution && isFloat32(v) && v.FeatureGroups*v.BatchGroups == 1
+}
+
+// WinogradsOver returns the forms that suit a window.
+func WinogradsOver(w *hlo.Window) []Winograd {
+	if len(w.Sizes) != 2 || !basics.AllEqual(slices.Concat(w.Strides, w.Dilations, w.BaseDilations), 1) {
 		return nil
 	}
 	for i, taps := range w.Sizes {
