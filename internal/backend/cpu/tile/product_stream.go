@@ -45,13 +45,14 @@ func (e *productEmitter) streamColumn(width int) {
 			return
 		}
 		read := a.Reg()
-		for i, bytes := range [...]int{steps * step.source, steps * step.weights} {
-			slot := a.Frame(sourceRead + 8*i)
+		count := func(slot, bytes int) {
 			if a.Set(read, vector.Imm(bytes)); resumes {
-				a.Int(vector.Plus, read, slot)
+				a.Int(vector.Plus, read, a.Frame(slot))
 			}
-			a.Save(slot, read)
+			a.Save(a.Frame(slot), read)
 		}
+		count(sourceRead, steps*step.source)
+		count(weightsRead, steps*step.weights)
 		a.FreeReg(read)
 	}
 	whole := (depth.size - 1) / e.chunk

@@ -38,6 +38,24 @@ func TestProductsKeepManyThreadsBusy(t *testing.T) {
 	})
 }
 
+func TestOnlyProductsOfFewRowsStreamTheirWeights(t *testing.T) {
+	const depth, columns = 1001, 250
+	for _, name := range []string{"avx2", "avx512"} {
+		cpu, _ := target.Lookup(name)
+		cpu.Threads = 2
+		for rows, want := range map[int]bool{9: true, 64: false} {
+			width := PanelWidth(cpu, columns)
+			v := fusionOf(t, shapes{{rows, depth}, {1, basics.CeilDiv(columns, width), depth, width}}, func(p []*hlo.Value) *hlo.Value {
+				return p[0].MatMul(Unpack(p[1], columns).Reshape(depth, columns))
+			})
+			p := choose(cpu, v.Regions[0]).(*product)
+			if chunk := p.arrange(cpu, p.slabs(cpu)[0]).chunk; chunk > 0 != want {
+				t.Errorf("on %s, %d rows take chunks of %d steps", name, rows, chunk)
+			}
+		}
+	}
+}
+
 func TestWinogradKeepsManyThreadsBusy(t *testing.T) {
 	onManyThreads(func(cpu target.Target) {
 		for _, size := range [][2]int{{56, 64}, {28, 128}, {14, 256}} {
