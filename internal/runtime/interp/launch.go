@@ -45,13 +45,15 @@ type site struct {
 	steady    []bool
 	channels  []*channel
 	launches  sync.Pool
+	// changesVariables is set if any of the variables is not steady.
+	changesVariables bool
 	// writer is the fragment, if it may write a variable.
 	writer *graph.Fragment
 	// fallbacks holds a plan for each refused node. permanent is the one that serves all shapes, if there is one.
 	fallbacks cache.Cache[string, *procedure]
 	permanent atomic.Pointer[procedure]
 	shapes    shapes
-	// lastVariables is what readVariables last gave.
+	// lastVariables is what steadyVariables last gave.
 	lastVariables atomic.Pointer[weak.Pointer[variableInputs]]
 }
 
@@ -92,6 +94,7 @@ func (l *loader) launch(ctx context.Context, step *graph.Step) (action, error) {
 	}
 	for _, used := range fragment.Variables {
 		s.variables, s.steady = append(s.variables, l.variable(used.Name)), append(s.steady, used.Steady)
+		s.changesVariables = s.changesVariables || !used.Steady
 		if !used.Steady && step.Replica == 0 {
 			s.writer = fragment
 		}
@@ -212,8 +215,10 @@ func (l *launch) gather(ctx context.Context, f *frame) (err error) {
 			l.inputs[i], l.key = value{tensor: known}, append(l.key, known.Bytes()...)
 		}
 	}
-	if len(l.variables) > 0 {
-		in := l.readVariables()
+	if l.changesVariables {
+		l.inputs, l.key = l.appendVariables(l.inputs, l.key)
+	} else if len(l.variables) > 0 {
+		in := l.steadyVariables()
 		l.inputs, l.key, l.variableArgs = append(l.inputs, in.values...), append(l.key, in.key...), in.args
 	}
 	return nil

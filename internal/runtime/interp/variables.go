@@ -2,45 +2,49 @@ package interp
 
 import (
 	"encoding/binary"
-	"slices"
 	"weak"
 
 	"github.com/trestle-ml/trestle/internal/backend/device"
 	"github.com/trestle-ml/trestle/pkg/tensor"
 )
 
-// variableInputs is what a fragment's variables add to a launch. A model may have hundreds, and to visit each takes several
+// variableInputs is what a fragment's steady variables add to a launch. A model may have hundreds, and to visit each takes several
 // misses of the cache, so a site keeps this until a variable changes. It holds it weakly, or replaced values would stay alive.
 type variableInputs struct {
 	// stores is what the model's count was before these were read.
 	stores uint64
 	values []value
 	key    []byte
-	// args has an argument for each variable with a value, if they are all steady.
+	// args has an argument for each variable with a value.
 	args []device.Argument
 }
 
-// readVariables returns the present inputs.
-func (s *site) readVariables() *variableInputs {
+// steadyVariables returns the present inputs of a site that changes none.
+func (s *site) steadyVariables() *variableInputs {
 	stores := s.stores.Load()
 	if last := s.lastVariables.Load(); last != nil {
 		if in := last.Value(); in != nil && in.stores == stores {
 			return in
 		}
 	}
-	in := &variableInputs{stores: stores, values: make([]value, len(s.variables))}
-	areSteady := !slices.Contains(s.steady[len(s.roles):], false)
-	for i, v := range s.variables {
-		w := v.current.Load()
-		in.values[i].weight = w
-		if in.key = in.values[i].appendType(in.key); areSteady && w != nil {
-			in.args = append(in.args, device.Argument{Weight: &w.Weight, Resident: w.resident})
+	in := &variableInputs{stores: stores}
+	in.values, in.key = s.appendVariables(make([]value, 0, len(s.variables)), nil)
+	for _, v := range in.values {
+		if v.weight != nil {
+			in.args = append(in.args, device.Argument{Weight: &v.weight.Weight, Resident: v.weight.resident})
 		}
 	}
-	if areSteady {
-		s.lastVariables.Store(new(weak.Make(in)))
-	}
+	s.lastVariables.Store(new(weak.Make(in)))
 	return in
+}
+
+// appendVariables adds the variables' present values to some inputs, and their types to the key of a program.
+func (s *site) appendVariables(inputs []value, key []byte) ([]value, []byte) {
+	for _, v := range s.variables {
+		input := value{weight: v.current.Load()}
+		inputs, key = append(inputs, input), input.appendType(key)
+	}
+	return inputs, key
 }
 
 // appendType adds a value's part of the key of a program.
