@@ -5,7 +5,7 @@ Run it on an idle machine, with a Python that has TensorFlow. Each round times e
 a workload, or is not installed, is left out of that row. A wrong result from Trestle ends the run.
 
 With --update, the table of warm calls goes into README.md and docs/performance.md, and that of first results into the latter.
-With --others, it times further architectures and batch sizes, which have a table of their own there.
+With --others, it times further architectures and batch sizes, or those that are named, which have a table of their own there.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ def verdict(ratio: float) -> str:
 
 
 def main() -> None:
-    parser = common.options(__doc__, WORKLOADS)
+    parser = common.options(__doc__, [])
     parser.add_argument("--against", nargs="+", default=list(PEERS), choices=PEERS)
     common.add_race_options(parser)
     parser.add_argument("--onnx", type=Path, metavar="FOLDER", help="a folder with a WORKLOAD.onnx for each workload, in place of converting with tf2onnx")
@@ -74,7 +74,7 @@ def main() -> None:
     args = parser.parse_args()
     trestle, columns = common.binary(args.trestle), [*args.against, "trestle"]
     warm_rows, first_rows, ratios = [], [], []
-    for name in OTHERS if args.others else args.workloads:
+    for name in args.workloads or (OTHERS if args.others else WORKLOADS):
         print(f"timing {name}", file=sys.stderr)
         folder = common.workload(args.models, name)
         check(trestle, folder)
