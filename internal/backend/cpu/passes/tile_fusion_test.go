@@ -160,6 +160,20 @@ func TestWinogradWeightsStayWithinTheirRoom(t *testing.T) {
 	}
 }
 
+// Zeros at the end of a dilated image would have the guard compute its last patches twice.
+func TestTheZerosThatRoundUpADilatedImageGoFirst(t *testing.T) {
+	for _, rows := range []struct{ low, high, wantLow int }{{6, 6, 8}, {12, 0, 12}} {
+		c := &tileCase{Builder: hlo.NewBuilder()}
+		w := hlo.Window{Dilations: []int{3, 3}, Low: []int{rows.low, 6}, High: []int{rows.high, 6}}
+		m := c.module(t, c.operand(false, 8, 22, 22, 64).Convolve(c.operand(true, 5, 5, 64, 64), w, 1, 1))
+		apply(t, tested, m, "choose-tiles")
+		pad := m.Main.Values[slices.IndexFunc(m.Main.Values, func(v *hlo.Value) bool { return v.Op == hlo.Pad })]
+		if pad.Low[1] != rows.wantLow || pad.Shape[1] != 36 {
+			t.Errorf("%+v gives %d rows of which %d come first, want 36", rows, pad.Shape[1], pad.Low[1])
+		}
+	}
+}
+
 // block returns a window with a convolution before it, after it or both, on images that are worth chaining.
 func (c *tileCase) block() *hlo.Value {
 	images, height, channels := c.oneOf(1, 2), c.oneOf(22, 40), c.oneOf(24, 43)

@@ -36,6 +36,17 @@ func unpadded(results, kernel tensor.Shape) candidate {
 	return candidate{results, kernel, tile.Winograds(kernel[0], kernel[1])}
 }
 
+// addResults widens a window's padding to make some more results along a dimension, and returns where the wanted ones start.
+// Winograd's guard has a patch computed again if a pixel late in it is all zeros, so they go first, unless that side has more padding.
+func addResults(w *hlo.Window, dim, count int) (start int) {
+	if w.High[dim] < w.Low[dim] {
+		w.High = resized(w.High, dim, w.High[dim]+count)
+		return 0
+	}
+	w.Low = resized(w.Low, dim, w.Low[dim]+count)
+	return count
+}
+
 // alongOneAxis is for a window with taps along one dimension only. The dimensions before that one become the batch. Positions
 // that lie a dilation apart become a column, and the dimensions after it widen the image, so nothing has to be moved.
 func alongOneAxis(v *hlo.Value) (candidate, recast) {
@@ -53,9 +64,9 @@ func alongOneAxis(v *hlo.Value) (candidate, recast) {
 		flat[0], flat[1], results[1], results[2], along = 1, taps, 1, length, 2
 	}
 	return unpadded(results, flat), func() *hlo.Value {
-		w.High = resized(w.High, dim, w.High[dim]+length*apart-v.Shape[axis])
+		start := addResults(&w, dim, length*apart-v.Shape[axis])
 		x = padded(x, &w).Reshape(resized(resized(results, along, length+taps-1), imageRank-1, x.Shape[last])...)
-		return x.Convolve(kernel.Reshape(flat...), hlo.Window{}, 1, 1).Reshape(resized(v.Shape, axis, length*apart)...).SliceAxis(axis, 0, v.Shape[axis])
+		return x.Convolve(kernel.Reshape(flat...), hlo.Window{}, 1, 1).Reshape(resized(v.Shape, axis, length*apart)...).SliceAxis(axis, start, start+v.Shape[axis])
 	}
 }
 
@@ -69,12 +80,12 @@ func withoutDilation(v *hlo.Value) (candidate, recast) {
 	images, in, out, down, across := v.Shape[0], x.Shape[3], v.Shape[3], w.Dilations[0], w.Dilations[1]
 	height, width := basics.CeilDiv(v.Shape[1], down), basics.CeilDiv(v.Shape[2], across)
 	return unpadded(tensor.Shape{images * down * across, height, width, out}, kernel.Shape), func() *hlo.Value {
-		w.High = []int{w.High[0] + height*down - v.Shape[1], w.High[1] + width*across - v.Shape[2]}
+		top, left := addResults(&w, 0, height*down-v.Shape[1]), addResults(&w, 1, width*across-v.Shape[2])
 		tall, wide := height+w.Sizes[0]-1, width+w.Sizes[1]-1
 		apart := padded(x, &w).Reshape(images, tall, down, wide, across, in).Transpose(0, 2, 4, 1, 3, 5)
 		y := apart.Reshape(images*down*across, tall, wide, in).Convolve(kernel, hlo.Window{}, 1, 1)
 		y = y.Reshape(images, down, across, height, width, out).Transpose(0, 3, 1, 4, 2, 5)
-		return y.Reshape(images, height*down, width*across, out).Slice(make([]int, v.Rank()), v.Shape, nil)
+		return y.Reshape(images, height*down, width*across, out).Slice([]int{0, top, left, 0}, []int{images, top + v.Shape[1], left + v.Shape[2], out}, nil)
 	}
 }
 

@@ -54,13 +54,16 @@ func (t *tiler) fastestWinograd(c candidate, steady bool) (best tile.Winograd, e
 	if c.forms == nil {
 		return best, 0, 1
 	}
-	// Estimated cycles: to make a vector of weights at run time, and to transform one of inputs or results at one point.
+	// Estimated cycles: to make a vector of weights at run time, to transform one of inputs or results at one point, and to guard a patch.
 	// A multiply-add of vectors takes half a cycle, and memory gives each core some bytes in a cycle.
-	const prepare, transform, fromMemory = 8, 4, 6
+	const prepare, transform, guard, fromMemory = 8, 4, 32, 6
 	in, inVectors, outVectors := c.kernel[2], basics.CeilDiv(c.kernel[2], t.target.Lanes), basics.CeilDiv(c.kernel[3], t.target.Lanes)
 	products := func(points, rows int) int {
 		// Fetching overlaps multiplying, but not wholly.
 		multiply, fetch := points*in*outVectors*rows/2, points*in*outVectors*t.target.Lanes*4/fromMemory
+		if outVectors == 1 { // each multiply-add needs a load of its own
+			multiply += multiply / 4
+		}
 		return max(multiply, fetch) + min(multiply, fetch)/3
 	}
 	taps := c.kernel[:2].Size()
@@ -68,7 +71,7 @@ func (t *tiler) fastestWinograd(c candidate, steady bool) (best tile.Winograd, e
 	least := plain
 	for _, form := range c.forms {
 		points, patches := form.Points(), form.Patches(c.results)
-		cost, bytes := products(points, patches)+points*patches*(inVectors+outVectors)*transform, c.kernel[2:].Size()*points*tensor.Float32.Size()
+		cost, bytes := products(points, patches)+patches*(points*(inVectors+outVectors)*transform+guard), c.kernel[2:].Size()*points*tensor.Float32.Size()
 		if !steady {
 			cost, bytes = cost+points*in*outVectors*prepare, 0
 		}
