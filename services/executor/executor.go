@@ -59,6 +59,7 @@ type Executor struct {
 	conn               *bus.Conn
 	store              *store.Store
 	view               *catalogue.View
+	roster             *bus.Roster
 	journals           *journal.Store
 	pipeline           *pipeline
 	gains              precision.Gains
@@ -99,8 +100,10 @@ func Start(ctx context.Context, conn *bus.Conn, s *store.Store, config Config) (
 	if e.view, err = s.Catalogue.View(e.sweep); err != nil {
 		return e, err
 	}
+	if err := e.serveSwitches(); err != nil {
+		return e, err
+	}
 	return e, errors.Join(
-		e.serveSwitches(),
 		e.serveCalls(ownerPrefix(e.ID)),
 		e.serveReplicas(),
 		s.Catalogue.Work(ctx, catalogue.Stage{Name: "plan", Limit: runtime.GOMAXPROCS(0), Run: e.load}),

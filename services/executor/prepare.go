@@ -89,7 +89,7 @@ func (e *Executor) takeCalls(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, warmTime)
 	defer cancel()
 	models := e.worthLoading(ctx)
-	if len(models) > 0 && !slices.ContainsFunc(e.conn.Survey(ctx, wire.Warm, nil), func(id string) bool { return id != e.ID }) {
+	if len(models) > 0 && len(e.roster.Others(ctx)) == 0 {
 		_ = subscribe() // its error is returned below
 	}
 	for _, model := range models {

@@ -17,15 +17,19 @@ import (
 const switchLimit = 64
 
 // serveSwitches makes the executor take rollbacks and adoptions, and a part in every switch between versions.
-func (e *Executor) serveSwitches() error {
+func (e *Executor) serveSwitches() (err error) {
 	serve := func(name, prefix string, choose chooser) error {
 		return e.conn.Serve(bus.Endpoint{Name: name, Subject: prefix + ">", Limit: switchLimit, Handle: func(ctx context.Context, message *bus.Message) (wire.Answer, error) {
 			return e.answerSwitch(ctx, wire.Unescape(strings.TrimPrefix(message.Subject, prefix)), message, choose)
 		}})
 	}
+	if err := e.conn.Serve(bus.Endpoint{Name: "warm", Subject: wire.Warm + "." + e.ID, Limit: switchLimit, Handle: e.answerWarm}); err != nil {
+		return err
+	}
+	if e.roster, err = e.conn.Enrol(wire.Warm, e.ID); err != nil {
+		return err
+	}
 	return errors.Join(
-		e.conn.Serve(bus.Endpoint{Name: "warm", Subject: wire.Warm + "." + e.ID, Limit: switchLimit, Handle: e.answerWarm}),
-		e.conn.AnswerSurveys(wire.Warm, e.ID, func([]byte) bool { return true }),
 		serve("rollback", wire.RollbackPrefix, (*wire.Model).RollbackTo),
 		serve("adopt", wire.AdoptPrefix, (*wire.Model).Adopt))
 }

@@ -60,9 +60,10 @@ func (e *Executor) warmAll(ctx context.Context, in *instance, strict bool) error
 	defer cancel()
 	var executors errgroup.Group
 	executors.Go(func() error { return e.prepareWeights(ctx, in) })
-	for _, id := range e.conn.Survey(ctx, wire.Warm, []byte(in.name)) {
+	for _, id := range append(e.roster.Others(ctx), e.ID) {
 		executors.Go(func() error {
-			err := e.conn.Ask(ctx, bus.Request{Subject: wire.Warm + "." + id, Listener: wire.Executor}, &wire.Task{Model: in.name, Job: in.version.Job}, new(wire.Reply))
+			request := bus.Request{Subject: wire.Warm + "." + id, Listener: wire.Executor, Patience: bus.Patience} // it may just have stopped
+			err := e.conn.Ask(ctx, request, &wire.Task{Model: in.name, Job: in.version.Job}, new(wire.Reply))
 			if failure := status.From(err); strict && failure != nil && strings.HasPrefix(failure.Message, cannotRun) {
 				return failure.WithHint(standbyHint)
 			}

@@ -31,8 +31,8 @@ const (
 	RollbackPrefix = "trestle.rollback."
 	// AdoptPrefix is the same for a temporary version on standby: see Model.Adopt.
 	AdoptPrefix = "trestle.adopt."
-	// Warm takes a model's name, and each executor answers with its id.
-	// With a dot and that id, it takes the Task of the version that is about to serve.
+	// Warm takes an executor's id, and each answers with its own.
+	// With a dot and an id, it takes the Task of the version that is about to serve.
 	Warm = "trestle.warm"
 	// ViewPrefix, then a model's name, has as subscribers the executors of a cluster that answer from their own copy of its record.
 	ViewPrefix = "trestle.view."
@@ -71,6 +71,8 @@ const (
 	SizeHeader  = "Trestle-Size"
 	// PartSizeHeader promises that every part but the last has this size, so that several can be asked for at once.
 	PartSizeHeader = "Trestle-Part-Size"
+	// PresenceHeader, beside an id on Warm, gives an inbox on which that executor answers until it stops.
+	PresenceHeader = "Trestle-Presence"
 	// LoanHeader gives the token under which an executor in the sender's own process finds a call's tensors.
 	LoanHeader = "Trestle-Loan"
 )
