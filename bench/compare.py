@@ -72,6 +72,8 @@ def main() -> None:
     parser.add_argument("--onnx", type=Path, metavar="FOLDER", help="a folder with a WORKLOAD.onnx for each workload, in place of converting with tf2onnx")
     parser.add_argument("--others", action="store_true", help="time the further architectures and batch sizes")
     args = parser.parse_args()
+    if args.update and args.workloads:
+        parser.error("--update writes whole tables, so it takes no workloads")
     trestle, columns = common.binary(args.trestle), [*args.against, "trestle"]
     warm_rows, first_rows, ratios = [], [], []
     for name in args.workloads or (OTHERS if args.others else WORKLOADS):
