@@ -66,7 +66,6 @@ func TestEveryArrowIsAChannel(t *testing.T) {
 	}
 	seen := d.watch("trestle.host_compute.>")
 	load(t, d.client, "m", bustest.Scale(2, -1))
-	awaitQueues(t, d.client) // a call reads the catalogue while the executor is still hearing of the load
 	wantY(t, d.client, "m", feed[float32](1, 2), 2, 4)
 	want := []string{
 		"trestle.host_compute.clusterer.JOB.host_compute_channel_0_args",
@@ -79,14 +78,16 @@ func TestEveryArrowIsAChannel(t *testing.T) {
 		t.Errorf("a load and a first call used\n%s", strings.Join(got, "\n"))
 	}
 
+	// Until the executor has heard of the load, calls read the catalogue. Idle services also poll their queues and send heartbeats.
 	all := d.watch(">")
-	wantY(t, d.client, "m", feed[float32](3, 4), 6, 8)
-	got := slices.DeleteFunc(all(), func(subject string) bool { // the idle services poll their queues
-		return strings.HasPrefix(subject, "$JS.API.CONSUMER.MSG.NEXT") || strings.HasPrefix(subject, "$JS.ACK")
+	bustest.Eventually(t, "three calls in a row to use one request and one reply each", func() bool {
+		before := len(all())
+		for range 3 {
+			wantY(t, d.client, "m", feed[float32](3, 4), 6, 8)
+		}
+		got := all()[before:]
+		return len(got) == 6 && got[0] == "trestle.run.m" && got[2] == got[0] && got[4] == got[0]
 	})
-	if len(got) != 2 || got[0] != "trestle.run.m" {
-		t.Errorf("a warm call used %q, want one request and one reply", got)
-	}
 }
 
 func TestSubmissionsWaitForEachService(t *testing.T) {

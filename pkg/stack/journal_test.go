@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/trestle-ml/trestle/internal/testing/bustest"
@@ -146,15 +147,18 @@ func TestACallThatIsCutShortWritesNothing(t *testing.T) {
 
 func TestADrainStoresStateThatAnEndlessCallWouldHoldUp(t *testing.T) {
 	t.Parallel()
-	config := stack.Config{DataDir: t.TempDir(), NoJournal: true, SnapshotInterval: time.Hour}
+	config := stack.Config{DataDir: t.TempDir(), NoJournal: true, SnapshotInterval: time.Hour, Listen: "127.0.0.1:0"}
 	first := start(t, config)
 	w := loadTwins(t, first.Client())
 	w.train(5)
 	load(t, w.tested, "other", []byte(stateful))
 	bustest.Must(w.tested.Call(t.Context(), "other", client.Call{Targets: []string{"reset"}}))(t)
-	endless := w.step("endless")
+	endless, plain := w.step("endless"), bustest.Must(nats.Connect(first.URL()))(t)
+	defer plain.Close()
+	calls := bustest.Must(plain.SubscribeSync("trestle.run.other"))(t)
+	bustest.Check(t, plain.Flush())
 	go func() { _, _ = first.Client().Call(t.Context(), "other", endless) }()
-	time.Sleep(200 * time.Millisecond)
+	bustest.Must(calls.NextMsgWithContext(bustest.Context(t)))(t) // a drain takes in what the server has sent
 	brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
 	bustest.WantError(t, first.Drain(brief), status.DeadlineExceeded, "work in hand")

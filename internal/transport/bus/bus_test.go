@@ -116,7 +116,7 @@ func TestAPoolKeepsFourGoroutinesAfterABurst(t *testing.T) {
 	bustest.Eventually(t, "all but four to end", func() bool {
 		idle, others := bustest.Goroutines()
 		kept := slices.Collect(maps.Values(idle))
-		return others <= busy-2*burst && len(kept) == 1 && kept[0] <= 4 // a request had a goroutine at each end
+		return others <= busy-2*burst && len(kept) == 1 && kept[0] == 4 // a request had a goroutine at each end
 	})
 }
 
@@ -230,9 +230,10 @@ func TestCachedWorkOutlastsItsAsker(t *testing.T) {
 		return new(wire.Artefact), nil
 	}}))
 	bustest.Check(t, conn.Ping(bustest.Context(t)))
+	asker := server.Join("asker")
 	ctx, cancel := context.WithTimeout(context.Background(), 500*time.Millisecond)
 	defer cancel()
-	outcome := askLater(ctx, server.Join("asker"), request)
+	outcome := askLater(ctx, asker, request)
 	<-started
 	bustest.WantError(t, <-outcome, status.DeadlineExceeded)
 	time.Sleep(50 * time.Millisecond) // for the cancellation to arrive

@@ -23,6 +23,7 @@ import (
 type View struct {
 	catalogue     *Catalogue
 	announcements *nats.Subscription
+	recheckTime   time.Duration
 
 	mu      sync.Mutex
 	models  map[string]seen
@@ -50,7 +51,7 @@ const (
 // View starts following the catalogue. It calls changed with the name of each model
 // whose record changes, and with "" when any may have.
 func (c *Catalogue) View(changed func(name string)) (v *View, err error) {
-	v = &View{catalogue: c, models: map[string]seen{}, trusted: map[string]*nats.Subscription{}}
+	v = &View{catalogue: c, recheckTime: recheckTime, models: map[string]seen{}, trusted: map[string]*nats.Subscription{}}
 	c.conn.OnReconnect(func() {
 		v.markStale()
 		changed("")
@@ -160,7 +161,7 @@ func (v *View) Model(ctx context.Context, name string) (*wire.Model, error) {
 		return record.Model, nil
 	}
 	// Warm calls go on while the store is away, as it is during a cluster's election.
-	brief, cancel := context.WithTimeout(ctx, recheckTime)
+	brief, cancel := context.WithTimeout(ctx, v.recheckTime)
 	defer cancel()
 	if model, err := v.Fresh(brief, name); err == nil || brief.Err() == nil && !status.CodeOf(err).Retryable() {
 		return model, err

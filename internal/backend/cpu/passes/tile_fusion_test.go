@@ -124,6 +124,9 @@ func TestLargeTileKernelsAgreeWithTheEvaluator(t *testing.T) {
 		{"dilated patches", "winograd", func(c *tileCase) *hlo.Value {
 			return c.convolve(hlo.Window{Sizes: []int{3, 3}, Dilations: []int{2, 3}, Low: []int{2, 3}, High: []int{2, 1}}, []int{15, 23}, 1, 48, 47)
 		}},
+		{"dilated patches, rounded up at the front", "winograd", func(c *tileCase) *hlo.Value {
+			return c.convolve(hlo.Window{Sizes: []int{3, 3}, Dilations: []int{2, 3}, Low: []int{2, 3}, High: []int{2, 3}}, []int{15, 23}, 1, 48, 47)
+		}},
 		{"many groups", "convolution+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 20, 20, 48), 3, 16, 64) }},
 		{"blocks of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 3, 45, 39, 12), 3, 1, 9) }},
 		{"one block of patches", "winograd+tail", func(c *tileCase) *hlo.Value { return c.layer(c.operand(false, 1, 14, 14, 70), 3, 1, 64) }},
@@ -169,7 +172,7 @@ func TestTheZerosThatRoundUpADilatedImageGoFirst(t *testing.T) {
 		apply(t, tested, m, "choose-tiles")
 		pad := m.Main.Values[slices.IndexFunc(m.Main.Values, func(v *hlo.Value) bool { return v.Op == hlo.Pad })]
 		if pad.Low[1] != rows.wantLow || pad.Shape[1] != 36 {
-			t.Errorf("%+v gives %d rows of which %d come first, want 36", rows, pad.Shape[1], pad.Low[1])
+			t.Errorf("%+v gives %d rows of which %d come first, want 36 and %d", rows, pad.Shape[1], pad.Low[1], rows.wantLow)
 		}
 	}
 }
