@@ -21,6 +21,9 @@ const surveyTime = 50 * time.Millisecond
 type Roster struct {
 	conn               *Conn
 	subject, inbox, id string
+	// settled ends once another replica has been heard, or the server has said that there is none.
+	settled context.Context
+	settle  context.CancelFunc
 
 	mu     sync.Mutex
 	others map[string]member
@@ -35,15 +38,18 @@ type member struct {
 // Enrol puts a replica on a subject's roster, until Drain or Close.
 func (c *Conn) Enrol(subject, id string) (*Roster, error) {
 	r := &Roster{conn: c, subject: subject, inbox: c.newSharedInbox(), id: id, others: map[string]member{}}
+	r.settled, r.settle = context.WithTimeout(c.alive, Patience)
+	// The first greeting goes before this replica listens for any, so that the server can tell if nobody does.
+	// The second reaches any that has joined in between.
 	for _, subject := range []string{r.inbox, subject} {
 		greetings, err := c.NATS.Subscribe(subject, r.hear)
 		if err != nil {
 			return nil, translate(err)
 		}
 		c.onStop(func() { _ = greetings.Unsubscribe() })
+		r.greet(r.subject, r.inbox)
 	}
 	c.OnReconnect(func() { r.greet(r.subject, r.inbox) })
-	r.greet(r.subject, r.inbox)
 	return r, nil
 }
 
@@ -54,7 +60,12 @@ func (r *Roster) greet(subject, reply string) {
 
 // hear notes who sent a greeting, and returns it if that is asked for.
 func (r *Roster) hear(greeting *nats.Msg) {
-	if id := string(greeting.Data); wire.IsToken(id) && id != r.id {
+	id := string(greeting.Data)
+	if id == r.id {
+		return
+	}
+	defer r.settle()
+	if wire.IsToken(id) {
 		r.mu.Lock()
 		r.others[id] = member{greeting.Header.Get(wire.PresenceHeader), r.others[id].greetings + 1}
 		r.mu.Unlock()
@@ -72,6 +83,7 @@ func (r *Roster) known() map[string]member {
 
 // Others returns the ids of the other replicas. It leaves out one that is silent for Patience.
 func (r *Roster) Others(ctx context.Context) []string {
+	<-r.settled.Done()
 	before := r.known()
 	r.greet(r.subject, r.inbox)
 	_ = r.conn.Ping(ctx) // without the bus, none will answer

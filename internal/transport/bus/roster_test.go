@@ -37,16 +37,26 @@ func TestARosterTellsSlowReplicasFromThoseThatHaveGone(t *testing.T) {
 	server, ctx, link := bustest.NewServer(t), bustest.Context(t), new(stalling)
 	slow := bustest.Must(bus.Connect(ctx, bus.Config{URL: server.URL, Name: "slow", Options: []nats.Option{nats.SetCustomDialer(link)}}))(t)
 	defer slow.Close()
-	roster, leaving := bustest.Must(server.Join("asker").Enrol("members", "asker"))(t), server.Join("leaving")
-	bustest.Must(slow.Enrol("members", "slow"))(t)
-	bustest.Must(leaving.Enrol("members", "leaving"))(t)
+	if others := bustest.Must(slow.Enrol("members", "slow"))(t).Others(ctx); len(others) > 0 {
+		t.Errorf("the first to join found %v", others)
+	}
+	stall := func() {
+		link.Lock()
+		time.AfterFunc(300*time.Millisecond, link.Unlock)
+	}
+	asker, leaving := server.Join("asker"), server.Join("leaving")
+	stall()
+	roster := bustest.Must(asker.Enrol("members", "asker"))(t)
 	lists := func(ids ...string) func() bool { return func() bool { return slices.Equal(roster.Others(ctx), ids) } }
+	if !lists("slow")() {
+		t.Error("a newcomer took a stalled replica for none")
+	}
+	bustest.Must(leaving.Enrol("members", "leaving"))(t)
 	bustest.Eventually(t, "both to be listed", lists("leaving", "slow"))
 	bustest.Check(t, leaving.Drain(ctx))
 	bustest.Eventually(t, "one to have gone", lists("slow"))
 
-	link.Lock()
-	time.AfterFunc(300*time.Millisecond, link.Unlock)
+	stall()
 	if !lists("slow")() {
 		t.Error("a replica that stalled for 300 ms was left out")
 	}
