@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/trestle-ml/trestle/internal/hostlib/png"
 	"github.com/trestle-ml/trestle/internal/testing/bustest"
+	"github.com/trestle-ml/trestle/internal/transport/bus"
 	"github.com/trestle-ml/trestle/internal/transport/wire"
 	"github.com/trestle-ml/trestle/pkg/client"
 	"github.com/trestle-ml/trestle/pkg/stack"
@@ -329,4 +331,26 @@ func TestAVersionThatCannotRunARecentCallNeverTakesOver(t *testing.T) {
 	_, err := c.Load(ctx, "m", client.Bytes([]byte(unrunnable)), client.LoadOptions{})
 	bustest.WantError(t, err, status.Unsupported, "lately answered")
 	wantY(t, c, "m", call, 2)
+}
+
+func TestASwitchWaitsForABusyExecutorButNotForOneThatHasStopped(t *testing.T) {
+	t.Parallel()
+	d, ctx := deploy(t), bustest.Context(t)
+	d.add()
+	load(t, d.client, "m", bustest.Scale(2, 1))
+	busy, since, warmed := d.Join(wire.Executor), sync.OnceValue(time.Now), new(atomic.Bool)
+	bustest.Check(t, busy.Serve(bus.Endpoint{Subject: wire.Warm + ".busy", Limit: 1, Handle: func(context.Context, *bus.Message) (wire.Answer, error) {
+		if time.Since(since()) < bus.Patience+time.Second {
+			return nil, status.Errorf(status.Busy, "no room")
+		}
+		warmed.Store(true)
+		return new(wire.Reply), nil
+	}}))
+	for i, id := range []string{"busy", "stopped"} {
+		roster := bustest.Must(busy.Enrol(wire.Warm, id))(t)
+		bustest.Eventually(t, "the others to return the greeting", func() bool { return len(roster.Others(ctx)) == 1+i })
+	}
+	if load(t, d.client, "m", bustest.Scale(3, 1)); !warmed.Load() {
+		t.Error("the version took over before a busy executor had warmed it")
+	}
 }

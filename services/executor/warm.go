@@ -62,8 +62,7 @@ func (e *Executor) warmAll(ctx context.Context, in *instance, strict bool) error
 	executors.Go(func() error { return e.prepareWeights(ctx, in) })
 	for _, id := range append(e.roster.Others(ctx), e.ID) {
 		executors.Go(func() error {
-			request := bus.Request{Subject: wire.Warm + "." + id, Listener: wire.Executor, Patience: bus.Patience} // it may just have stopped
-			err := e.conn.Ask(ctx, request, &wire.Task{Model: in.name, Job: in.version.Job}, new(wire.Reply))
+			err := e.askToWarm(ctx, id, &wire.Task{Model: in.name, Job: in.version.Job})
 			if failure := status.From(err); strict && failure != nil && strings.HasPrefix(failure.Message, cannotRun) {
 				return failure.WithHint(standbyHint)
 			}
@@ -74,6 +73,18 @@ func (e *Executor) warmAll(ctx context.Context, in *instance, strict bool) error
 		})
 	}
 	return executors.Wait()
+}
+
+// askToWarm waits for an executor that is busy, but soon gives up on one that is missing, as it may just have stopped.
+func (e *Executor) askToWarm(ctx context.Context, id string, task *wire.Task) (err error) {
+	request := bus.Request{Subject: wire.Warm + "." + id, Listener: wire.Executor, Patience: bus.Patience}
+	_ = bus.Retry(ctx, 0, func() error { // its own error would hide the executor's
+		if err = e.conn.Ask(ctx, request, task, new(wire.Reply)); status.CodeOf(err) == status.Busy {
+			return err
+		}
+		return nil
+	})
+	return err
 }
 
 const cannotRun = "it cannot run a call that the model has lately answered"
