@@ -39,19 +39,27 @@ type member struct {
 func (c *Conn) Enrol(subject, id string) (*Roster, error) {
 	r := &Roster{conn: c, subject: subject, inbox: c.newSharedInbox(), id: id, others: map[string]member{}}
 	r.settled, r.settle = context.WithTimeout(c.alive, Patience)
-	// The first greeting goes before this replica listens for any, so that the server can tell if nobody does.
-	// The second reaches any that has joined in between.
-	for _, subject := range []string{r.inbox, subject} {
-		greetings, err := c.NATS.Subscribe(subject, r.hear)
-		if err != nil {
-			return nil, translate(err)
-		}
-		c.onStop(func() { _ = greetings.Unsubscribe() })
-		r.greet(r.subject, r.inbox)
+	if err := r.listen(r.inbox); err != nil {
+		return nil, err
 	}
-	c.OnReconnect(func() { r.greet(r.subject, r.inbox) })
+	r.greetAll() // before this replica listens on the subject, so that the server can tell if nobody does
+	if err := r.listen(subject); err != nil {
+		return nil, err
+	}
+	r.greetAll() // for any that has joined in between
+	c.OnReconnect(r.greetAll)
 	return r, nil
 }
+
+func (r *Roster) listen(subject string) error {
+	greetings, err := r.conn.NATS.Subscribe(subject, r.hear)
+	if err == nil {
+		r.conn.onStop(func() { _ = greetings.Unsubscribe() })
+	}
+	return translate(err)
+}
+
+func (r *Roster) greetAll() { r.greet(r.subject, r.inbox) }
 
 // greet fails only without the bus, and is repeated when that is back.
 func (r *Roster) greet(subject, reply string) {
@@ -85,7 +93,7 @@ func (r *Roster) known() map[string]member {
 func (r *Roster) Others(ctx context.Context) []string {
 	<-r.settled.Done()
 	before := r.known()
-	r.greet(r.subject, r.inbox)
+	r.greetAll()
 	_ = r.conn.Ping(ctx) // without the bus, none will answer
 	time.Sleep(surveyTime)
 

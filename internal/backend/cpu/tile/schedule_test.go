@@ -21,16 +21,20 @@ func onManyThreads(check func(cpu target.Target)) {
 	}
 }
 
+// firstSweep returns the schedule of the first slab of a product by packed weights.
+func firstSweep(t *testing.T, cpu target.Target, rows, depth, columns int) *sweep {
+	width := PanelWidth(cpu, columns)
+	v := fusionOf(t, shapes{{rows, depth}, {1, basics.CeilDiv(columns, width), depth, width}}, func(p []*hlo.Value) *hlo.Value {
+		return p[0].MatMul(Unpack(p[1], columns).Reshape(depth, columns))
+	})
+	p := choose(cpu, v.Regions[0]).(*product)
+	return p.arrange(cpu, p.slabs(cpu)[0])
+}
+
 func TestProductsKeepManyThreadsBusy(t *testing.T) {
 	onManyThreads(func(cpu target.Target) {
 		for _, size := range [][3]int{{128, 1024, 1024}, {128, 3072, 768}, {49, 2048, 512}, {49, 960, 320}, {196, 256, 1024}, {3136, 64, 256}, {784, 128, 512}} {
-			rows, depth, columns := size[0], size[1], size[2]
-			width := PanelWidth(cpu, columns)
-			v := fusionOf(t, shapes{{rows, depth}, {1, basics.CeilDiv(columns, width), depth, width}}, func(p []*hlo.Value) *hlo.Value {
-				return p[0].MatMul(Unpack(p[1], columns).Reshape(depth, columns))
-			})
-			p := choose(cpu, v.Regions[0]).(*product)
-			s := p.arrange(cpu, p.slabs(cpu)[0])
+			s := firstSweep(t, cpu, size[0], size[1], size[2])
 			if ranges := basics.CeilDiv(s.items(), evenGrain(s.items(), s.cycles(cpu.Lanes), cpu.Threads)); busy(ranges, cpu.Threads) < 0.7 {
 				t.Errorf("%v makes %d ranges for %d threads", size, ranges, cpu.Threads)
 			}
@@ -44,12 +48,7 @@ func TestOnlyProductsOfFewRowsStreamTheirWeights(t *testing.T) {
 		cpu, _ := target.Lookup(name)
 		cpu.Threads = 2
 		for rows, want := range map[int]bool{9: true, 64: false} {
-			width := PanelWidth(cpu, columns)
-			v := fusionOf(t, shapes{{rows, depth}, {1, basics.CeilDiv(columns, width), depth, width}}, func(p []*hlo.Value) *hlo.Value {
-				return p[0].MatMul(Unpack(p[1], columns).Reshape(depth, columns))
-			})
-			p := choose(cpu, v.Regions[0]).(*product)
-			if chunk := p.arrange(cpu, p.slabs(cpu)[0]).chunk; chunk > 0 != want {
+			if chunk := firstSweep(t, cpu, rows, depth, columns).chunk; chunk > 0 != want {
 				t.Errorf("on %s, %d rows take chunks of %d steps", name, rows, chunk)
 			}
 		}
